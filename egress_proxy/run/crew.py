@@ -1,5 +1,6 @@
 """Several workers, each a process, behind the face of one."""
 
+import math
 import mmap
 import os
 import socket
@@ -29,6 +30,7 @@ RESTART = 1.0  # seconds between two starts of one worker, at least
 ANSWER = 1.0  # seconds that a scrape waits for a worker, before it uses that one's last figures
 GRACE = 2.0  # seconds past --drain-timeout, after which a worker is killed
 HUNG = 20  # seconds of silence, after which a worker is killed
+VACANCY = 5.0  # seconds with no worker serving, after which the ramp is not ready
 
 log = structlog.get_logger()
 
@@ -66,6 +68,7 @@ class Crew:
         self._columns = Columns()
         self._root: bytes | None = None
         self._open = self._draining = False
+        self._last_served = -math.inf  # when a serving worker last died
         self._of_the_dead = defaultdict[Key, float](
             float, {(Metric.RESTARTS, ()): 0}
         )  # so counters never fall
@@ -74,6 +77,12 @@ class Crew:
         self._board = mmap.mmap(self._board_file.fileno(), 0)
         for row in range(len(rows)):
             nursery.start_soon(self._keep_manned, row)
+
+    @property
+    def manned(self) -> bool:
+        """A short gap does not count, since clients wait it out in the listen queue."""
+        serving = any(hand.serving for hand in self._hands.values())
+        return serving or trio.current_time() < self._last_served + VACANCY
 
     def put(self, kind: Kind, key: Any, value: Any) -> None:
         self._facts.put(kind, key, value)
@@ -196,6 +205,8 @@ class Crew:
         hand.process.kill()
         status = hand.process.wait()
         hand.channel.close()
+        if hand.serving:
+            self._last_served = trio.current_time()
         self._board[row * ROW_BYTES : (row + 1) * ROW_BYTES] = bytes(ROW_BYTES)
         for key, value in hand.samples.items():
             if key[0].is_counter:

@@ -76,9 +76,7 @@ class Ramp:
                 else:
                     self._workers = Crew(*shared, self._rows)
                 self._announce()
-                nursery.start_soon(
-                    serve_routes, self._admin, admin_routes(lambda: self._ready, self._samples)
-                )
+                nursery.start_soon(serve_routes, self._admin, admin_routes(self._is_ready, self._samples))
                 for source in (*self._sources, self._roots):
                     nursery.start_soon(source.run)
                 nursery.start_soon(self._expiry.run)
@@ -92,6 +90,9 @@ class Ramp:
                 await trio.sleep(self._settings.limits.drain_delay)
                 await self._workers.drain()
                 nursery.cancel_scope.cancel()
+
+    def _is_ready(self) -> bool:
+        return self._ready and (isinstance(self._workers, Worker) or self._workers.manned)
 
     async def _open_when_listed(self, scope: trio.CancelScope) -> None:
         """Early clients wait in the listen queue, rather than hear that their alias is unknown."""

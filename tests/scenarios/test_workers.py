@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from egress_proxy.run.crew import VACANCY
 from tests.support.api_relay import ApiRelay
 from tests.support.clients import SOURCES, connect, connect_tls, new_source
 from tests.support.control_plane import ControlPlane
@@ -218,6 +219,28 @@ def test_workers_drain_and_exit_if_the_supervisor_is_killed(lab):
         proxy.__exit__()  # kills the supervisor alone
         wait_for(lambda: refuses(address), "the port to close")
         finish(flights)
+
+
+def test_a_ramp_is_ready_while_a_worker_serves_or_is_about_to(lab, aliases, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        f"import os\nif os.path.exists({str(broken := tmp_path / 'broken')!r}): os._exit(1)"
+    )
+    path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
+    with lab.serve(*aliases, flags=["--workers=2"], env={"PYTHONPATH": path}) as proxy:
+        first, second = workers(proxy)
+        broken.touch()  # from now on, every new Python process exits as it starts
+        replace_worker(proxy, first)
+        proxy.wait_for_event("worker died", status=1)
+        assert proxy.ready(), "one still serves"
+        replace_worker(proxy, second)
+        assert proxy.ready(), "a successor may be on its way"
+        wait_for(lambda: not proxy.ready(), "/readyz to fail", timeout=VACANCY + PATIENCE)
+        assert proxy.admin("/livez")[0] == 200
+        broken.unlink()
+        wait_for(proxy.ready, "/readyz to recover")
+        assert statuses(proxy) == {200}
+        proxy.terminate()
+        assert proxy.exit_code() == 0
 
 
 def test_a_port_that_another_ramps_workers_share_is_taken(proxy):

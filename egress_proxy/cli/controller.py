@@ -18,7 +18,7 @@ from egress_proxy.run.settings import ControllerSettings
 @options.namespace
 @options.ca_secret
 @flag("--supplied-ca", is_flag=True, help="Wait for the Secret instead of making a CA.")
-@flag("--leaf-lifetime", type=options.LIFETIME, default="24h", help="How long a stolen leaf stays useful.")
+@options.leaf_lifetime(help="How long a stolen leaf stays useful.")
 @options.ramp_namespace
 @options.ramp_service
 @flag("--ramp-account", type=NAME, default="egress-proxy", help="The only ServiceAccount that gets leaves.")

@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Callable
+from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
+from egress_proxy.certs.profiles import LEAF_LIFETIME
 from egress_proxy.model.guard import parse_address, parse_range
 from egress_proxy.model.names import is_address, is_host_name, normalise, quote
 from egress_proxy.model.service import parse_namespace
@@ -113,7 +116,6 @@ NAMESPACED = Parsed("namespace/name", namespaced)
 DOMAIN = Parsed("name", _domain)
 DURATION = Parsed("duration", parse_duration)
 TIMEOUT = Parsed("duration", _timeout)
-LIFETIME = Parsed("duration", _lifetime)
 ENDPOINT = Parsed("host:port", _endpoint)
 LISTEN = Parsed("host:port[=as]", _listen)
 RESOLVER = Parsed("host:port", _resolver)
@@ -157,6 +159,12 @@ source_address = flag(
     type=Parsed("ip", lambda text: str(parse_address(text))),
     multiple=True,
     help="Dial remotes from this address of the host. Repeats, once for each family.",
+)
+leaf_lifetime = partial(  # each command gives its own help
+    flag,
+    "--leaf-lifetime",
+    type=Parsed("duration", _lifetime),
+    default=f"{LEAF_LIFETIME / timedelta(hours=1):g}h",
 )
 namespace = flag("--namespace", "-n", type=NAME, default="egress-control", help="The controller's namespace.")
 ca_secret = flag(

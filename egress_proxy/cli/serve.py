@@ -36,7 +36,7 @@ from egress_proxy.run.settings import Limits, RampSettings
 @options.resolver
 @options.allow_range
 @options.source_address
-@flag("--leaf-lifetime", type=options.LIFETIME, default="24h", help="Of the leaves that --ca-dir signs.")
+@options.leaf_lifetime(help="Of the leaves that --ca-dir signs.")
 @flag(
     "--workers",
     type=options.WORKERS,

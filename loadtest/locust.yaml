@@ -80,5 +80,5 @@ spec:
           # The other options come from the master.
           args: [--locustfile=/load/locustfile.py, --worker, --master-host=locust]
           volumeMounts: [{name: files, mountPath: /load, readOnly: true}]
-          resources: {requests: {cpu: "1", memory: 256Mi}}
+          resources: {requests: {cpu: 500m, memory: 256Mi}}   # it can use a whole core
           securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}

@@ -5,7 +5,6 @@ import socket
 import pytest
 
 from tests.support.clients import connect_tls, refusal, roots, tls_context
-from tests.support.lab import Lab
 from tests.support.messages import get
 from tests.support.proxy import run, write_manifests
 from tests.support.remotes import ALIAS_NAMES, OWN_NAMES, HttpRemote
@@ -29,10 +28,9 @@ class Firewalled(HttpRemote):
 
 
 @pytest.fixture(scope="module")
-def lab(tmp_path_factory):
-    with Lab(tmp_path_factory.mktemp("lab")) as lab:
-        lab.dns.records |= {"six.remote.test": ["::1"], "both.remote.test": ["::1", "127.0.0.1"]}
-        yield lab
+def lab(lab):
+    lab.dns.records |= {"six.remote.test": ["::1"], "both.remote.test": ["::1", "127.0.0.1"]}
+    return lab
 
 
 @pytest.fixture(scope="module")

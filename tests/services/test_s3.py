@@ -7,7 +7,6 @@ from botocore.exceptions import ClientError, SSLError
 
 from tests.support.clients import SOURCES, connect_tls, curl, refusal
 from tests.support.example_aliases import example_aliases
-from tests.support.lab import Lab
 from tests.support.proxy import write_manifests
 from tests.support.remotes import Remote
 from tests.support.seaweed import Seaweed, s3_client
@@ -27,10 +26,9 @@ WAYS = pytest.mark.parametrize(
 
 
 @pytest.fixture(scope="module")
-def lab(tmp_path_factory):
-    with Lab(tmp_path_factory.mktemp("lab")) as lab:
-        lab.dns.records["*.example.com"] = ["127.0.0.1"]
-        yield lab
+def lab(lab):
+    lab.dns.records["*.example.com"] = ["127.0.0.1"]
+    return lab
 
 
 @pytest.fixture(scope="module")

@@ -183,6 +183,7 @@ def test_the_dashboard_names_metrics_and_labels_that_exist():
     assert set() < set(re.findall(r"egress_proxy_(\w+)", text)) <= set(known)
     for query in (query for panel in json.loads(text)["panels"] for query in panel["targets"]):
         names = re.findall(r"egress_proxy_(\w+)", query["expr"])
+        names = set(names) - {"process_start_time_seconds"}  # only ever joined on `instance`
         selectors = re.findall(r"by \((.*?)\)|(\w+)[=!][=~]?\"|{{(\w+)}}", " ".join(query.values()))
         labels = set(re.findall(r"\w+", str(selectors))) - {"instance"}
         assert names and all(labels <= known[name] for name in names), query

@@ -38,12 +38,13 @@ groups:
         expr: egress_proxy_source_up == 0
         for: 10m
         labels: {severity: warning}
-        annotations: {summary: "{{ $labels.pod }} cannot read {{ $labels.source }}, and uses what it last knew."}
+        annotations:
+          summary: "{{ or $labels.pod $labels.instance }} cannot read {{ $labels.source }}, and uses what it last knew."
       - alert: EgressProxyNearConnectionLimit
         expr: egress_proxy_open_connections / egress_proxy_max_connections > 0.8
         for: 5m
         labels: {severity: warning}
-        annotations: {summary: "{{ $labels.pod }} has over 80% of the connections that it may."}
+        annotations: {summary: "{{ or $labels.pod $labels.instance }} has over 80% of the connections that it may."}
       - alert: EgressProxyRemoteFailing
         expr: >-
           sum by (alias) (rate(egress_proxy_connections_total{result=~"dns_failed|connect_failed|remote_untrusted"}[5m]))
@@ -51,3 +52,12 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "Over 10% of connections to {{ $labels.alias }} do not reach its remote."}
+      # `timeout` also ends idle connections, so it counts only while clients send and the remote does not.
+      - alert: EgressProxyRemoteSilent
+        expr: >-
+          sum by (alias) (rate(egress_proxy_connections_total{alias!="", result="timeout"}[5m])) > 0
+          and sum by (alias) (rate(egress_proxy_bytes_total{direction="up"}[5m])) > 0
+          and sum by (alias) (rate(egress_proxy_bytes_total{direction="down"}[5m])) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "Connections to {{ $labels.alias }} time out with no byte from its remote. Check the firewall."}

@@ -2,6 +2,7 @@ ARG BASE=python:3.13-slim
 
 FROM $BASE AS build
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
+RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev
 WORKDIR /src
 # Dependencies first, so that a change to the source reuses their layer.
 COPY requirements.txt ./
@@ -16,6 +17,8 @@ RUN /opt/egress-proxy/bin/pip install --no-deps . \
 
 FROM $BASE
 COPY --from=build /opt/egress-proxy /opt/egress-proxy
+# pip succeeds without the C part, and the image must not.
+RUN /opt/egress-proxy/bin/python -B -c "import egress_proxy.connection.compiled._core"
 ENV PATH=/opt/egress-proxy/bin:$PATH PYTHONDONTWRITEBYTECODE=1
 # A number, because the kubelet cannot tell that a name is not root.
 USER 65532:65532

@@ -1,14 +1,19 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+BUILT_FROM := pyproject.toml $(wildcard egress_proxy/connection/compiled/*.[ch])
 
-.PHONY: demo test test-cluster lint test-oldest compare loadtest clean
+.PHONY: demo test test-pure test-cluster lint test-oldest compare loadtest clean
 
 demo: $(VENV)/.installed
 	$(BIN)/egress-proxy demo
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n 3 --dist loadfile --ignore tests/cluster
+
+# The tests of the data path again, without its compiled part.
+test-pure: $(VENV)/.dev
+	EGRESS_PROXY_PURE_PYTHON=1 $(BIN)/pytest -n 3 --dist loadfile tests/connection tests/scenarios tests/services
 
 # Installs the chart in the throwaway cluster that KUBECONFIG names.
 TESTS ?= tests/cluster
@@ -36,19 +41,19 @@ loadtest: $(VENV)/.load
 	$(BIN)/python -m loadtest.local $(LOAD)
 
 clean:
-	rm -rf .venv .venv-* build dist *.egg-info
+	rm -rf .venv .venv-* build dist *.egg-info egress_proxy/connection/compiled/*.so
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.installed: pyproject.toml | $(BIN)/pip
+$(VENV)/.installed: $(BUILT_FROM) | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-$(VENV)/.dev: pyproject.toml | $(BIN)/pip
+$(VENV)/.dev: $(BUILT_FROM) | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@ $(VENV)/.installed
 
-$(VENV)/.load: pyproject.toml | $(BIN)/pip
+$(VENV)/.load: $(BUILT_FROM) | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[load]'
 	touch $@ $(VENV)/.installed

@@ -16,6 +16,7 @@ import click
 if not __package__:  # Run as a file, so Python put this folder on the path instead of its parent.
     sys.path[0] = str(Path(__file__).resolve().parent.parent)
 
+from egress_proxy.connection import compiled
 from loadtest.chart import as_svg
 from loadtest.lab import Lab, VoidRun, open_lab
 from loadtest.load import WORKLOADS, Workload
@@ -134,7 +135,7 @@ def _run(lab: Lab, plan: Plan, peers: Mapping[Peer, Program], setup: Setup) -> I
 def _versions(plan: Plan, peers: Mapping[Peer, Program]) -> dict[str, str]:
     library = " ".join(ssl.OPENSSL_VERSION.split()[:2])
     return {
-        OURS: f"{version('egress-proxy')}, Python {platform.python_version()}, {library}",
+        OURS: f"{version('egress-proxy')}, Python {platform.python_version()}, {library}, {compiled.STATE}",
         **{peer.name: program.version() for peer, program in peers.items()},
         **{workload.generator.name: workload.generator.find().version() for _, workload in plan},
     }

@@ -104,6 +104,7 @@ class Acceptor:
             log.warning("not accepting for now", port=self._port, cause=str(error))
         self._starved = True
         self._poller.epoll.modify(self._sock, 0)
+        self._poller.tasks_waiting = True
         self._nursery.start_soon(self._resume)
 
     async def _resume(self) -> None:

@@ -21,6 +21,7 @@ class Pipe:
 
     def __init__(self) -> None:
         self._out, self._in = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self.ends = self._out, self._in
         try:
             fcntl.fcntl(self._in, fcntl.F_SETPIPE_SZ, CHUNK)
         except PermissionError:

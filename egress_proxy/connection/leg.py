@@ -83,6 +83,12 @@ class Leg:
                     await self.send(b"")
                     await trio.sleep_forever()
 
+    @property
+    def received_so_far(self) -> int:
+        """While the relay has the socket, the count is kept there."""
+        count: int = self.poller.handlers[self.fd].received  # type: ignore[attr-defined]
+        return count
+
     def unsent(self) -> int:
         queued: int = struct.unpack("i", fcntl.ioctl(self.fd, _SIOCOUTQNSD, b"\0\0\0\0"))[0]
         return queued + len(self.backlog)

@@ -1,21 +1,29 @@
-"""One epoll set for every socket on the data path, served by one Trio task.
+"""One epoll set for every socket on the data path, served whenever Trio would wait for I/O.
 
 A turn of Trio's loop costs more than forwarding a small message does. So sockets are served here in
-a plain loop, and a task is woken only when its connection has reached the next step of its life.
+a plain loop, and Trio gets its turn only when it has work: a connection has reached the next step of
+its life, a timer is due, or one of Trio's own descriptors is ready.
 """
 
 import select
 from time import monotonic
-from typing import Protocol
+from types import SimpleNamespace
+from typing import Any, Protocol
 
 import outcome
 import trio
 
-TURN = 0.001  # seconds of work, or of waiting for more, before the rest of the program gets its turn
+from egress_proxy.connection import compiled
+from egress_proxy.connection.buffers import Pipe
+
 BATCH = 64  # events at a time; epoll hands them out round-robin
+
+Events = list[tuple[int, int]]
 
 
 class Handler(Protocol):
+    """It runs outside any task. If it starts one, it sets `tasks_waiting`."""
+
     def ready(self, events: int) -> None: ...
 
     def crash(self, error: Exception) -> None:
@@ -26,6 +34,7 @@ class Poller:
     def __init__(self) -> None:
         self.epoll = select.epoll()
         self.handlers: dict[int, Handler] = {}
+        self.pipe = Pipe()
         self.now = monotonic()  # read once a batch, so that handlers need not
         self.tasks_waiting = False
 
@@ -34,24 +43,43 @@ class Poller:
         self.tasks_waiting = True
 
     async def run(self) -> None:
-        with self.epoll:
-            while True:
-                await trio.lowlevel.wait_readable(self.epoll.fileno())
-                self._turn()
+        """Stands in for Trio's epoll object, which becomes one more descriptor in our set.
 
-    def _turn(self) -> None:
-        poll, handlers = self.epoll.poll, self.handlers
-        # Tasks woken in the last turn may not have run yet, and must not wait for this one.
-        deadline = 0.0 if self.tasks_waiting else monotonic() + TURN
+        That object is private to Trio. The public ways in, a task that takes turns or guest mode, cost a
+        turn of Trio's loop every millisecond or a thread switch for every step of a connection.
+        """
+        manager: Any = trio._core._run.GLOBAL_RUN_CONTEXT.runner.io_manager
+        trios = self._trios = manager._epoll
+        with self.epoll:
+            self.epoll.register(trios, select.EPOLLIN)
+            manager._epoll = SimpleNamespace(
+                poll=self._serve, register=trios.register, modify=trios.modify, unregister=trios.unregister
+            )
+            try:
+                await trio.sleep_forever()
+            finally:
+                manager._epoll = trios
+
+    def _serve(self, timeout: float, limit: int) -> Events:
+        """What Trio calls to wait. Returns Trio's own events."""
+        handlers, for_trio = self.handlers, []
+        until = monotonic() + timeout
         self.tasks_waiting = False
-        batch = poll(0, BATCH)
-        while batch:
-            self.now = now = monotonic()
+        while True:
+            batch = self._poll(timeout)
+            self.now = monotonic()
             for descriptor, events in batch:
+                if (handler := handlers.get(descriptor)) is None:
+                    for_trio += self._trios.poll(0, limit)
+                    continue
                 try:
-                    handlers[descriptor].ready(events)
+                    handler.ready(events)
                 except Exception as error:
-                    handlers[descriptor].crash(error)
-            if self.tasks_waiting or now > deadline:
-                return
-            batch = poll(TURN, BATCH)
+                    handler.crash(error)
+            if for_trio or self.tasks_waiting or (timeout := until - self.now) <= 0:
+                return for_trio
+
+    def _poll(self, timeout: float) -> Events:
+        if compiled.IN_USE:
+            return compiled.poll(self.epoll.fileno(), self.handlers, self.pipe.ends, timeout)
+        return self.epoll.poll(timeout, BATCH)

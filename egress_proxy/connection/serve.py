@@ -207,8 +207,8 @@ class Connection:
     def record(self) -> Record:
         """As it stands now."""
         record = self._record
-        record.bytes_up = self._client.received
-        record.bytes_down = self._remote.received if self._remote else 0
+        record.bytes_up = self._client.received_so_far
+        record.bytes_down = self._remote.received_so_far if self._remote else 0
         return record
 
     def _allow(self, seconds: float, otherwise: str, result: Result = Result.TIMEOUT) -> None:

@@ -96,7 +96,10 @@ async def _handshake(leg: Leg, cipher: Cipher, data: bytes) -> bytes:
             if not cipher.error:
                 raise
         if cipher.error:
-            raise cipher.error
+            try:
+                raise cipher.error
+            finally:
+                cipher.error = None  # its traceback holds this frame, and so the cipher
         if cipher.established:
             leg.cipher = cipher
             return greeting

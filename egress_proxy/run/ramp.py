@@ -14,6 +14,7 @@ from egress_proxy.certs.contexts import Trust
 from egress_proxy.certs.expiry import Expiry
 from egress_proxy.cluster.api import Api
 from egress_proxy.cluster.csr import SIGNER
+from egress_proxy.connection import compiled
 from egress_proxy.connection.accept import Listener, address_of, listen, listen_in_rows
 from egress_proxy.connection.dial import check_sources
 from egress_proxy.connection.places import Places
@@ -115,6 +116,7 @@ class Ramp:
             max_connections=self._brief.max_connections,
             workers=len(self._rows),
             openssl=ssl.OPENSSL_VERSION,
+            forwarding=compiled.STATE,
         )
 
     def _put(self, kind: Kind, key: Any, value: Any) -> None:

@@ -1,6 +1,6 @@
 """The data path of one process: its listeners, its open connections, and their draining."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -108,17 +108,19 @@ class Worker:
             self._open.remove(connection)
 
     async def _withdraw(self) -> None:
-        router = self._steps.router
         while True:
-            addresses = await router.next_change()
-            affected = [
-                each for each in self._open if addresses is None or each.record.caller_address in addresses
-            ]
-            verdicts: dict[object, str | None] = {}
-            for count, connection in enumerate(affected, 1):
-                connection.reconsider(verdicts)
-                if count % 500 == 0:
-                    await trio.lowlevel.checkpoint()
+            await self._reconsider(await self._steps.router.next_change())
+
+    async def _reconsider(self, addresses: Container[str] | None) -> None:
+        """Apart from the loop, whose locals would keep ended connections until the next change."""
+        affected = [
+            each for each in self._open if addresses is None or each.record.caller_address in addresses
+        ]
+        verdicts: dict[object, str | None] = {}
+        for count, connection in enumerate(affected, 1):
+            connection.reconsider(verdicts)
+            if count % 500 == 0:
+                await trio.lowlevel.checkpoint()
 
     def _report(self, record: Record) -> None:
         self._access_log.write(access_line(record))

@@ -3,9 +3,10 @@ import ssl
 import pytest
 import trustme
 
-from egress_proxy.connection import cipher
+from egress_proxy.connection import records
 from egress_proxy.connection.buffers import CHUNK
 from egress_proxy.connection.cipher import Cipher
+from egress_proxy.connection.compiled import Records
 
 GARBAGE = b"\x17\3\3\0\x20" + bytes(range(256)) * 100
 
@@ -29,7 +30,7 @@ def connect(contexts):
 
 
 def left_behind():
-    return cipher._incoming.pending + cipher._outgoing.pending
+    return records.incoming.pending + records.outgoing.pending + len(Records().written())
 
 
 def test_garbage_for_a_handshake_leaves_nothing_behind(contexts):
@@ -45,6 +46,14 @@ def test_garbage_leaves_nothing_for_another_connection(contexts, closes):
     assert server.unseal(data) == b"good"
     assert (server.closed, bool(server.error), left_behind()) == (closes, not closes, 0)
     assert other_server.unseal(other_client.seal(b"mine")) == b"mine"
+
+
+def test_sealing_after_our_close_notify_fails_and_leaves_nothing_behind(contexts):
+    client, _ = connect(contexts)
+    client.close_notify()
+    with pytest.raises(ssl.SSLError, match="shutdown"):
+        client.seal(b"late")
+    assert not left_behind()
 
 
 @pytest.mark.parametrize("size", [999, CHUNK])

@@ -20,6 +20,7 @@ def environment(extra=None):
     """Ours, less what would point a program at someone's cluster or web proxy, or hide a missing flush."""
     unwanted = re.compile("PROXY|^KUBE|^PYTHONUNBUFFERED$|^PYTHONDONTWRITEBYTECODE$", re.IGNORECASE)
     kept = {name: value for name, value in os.environ.items() if not unwanted.search(name)}
+    kept |= {name: os.environ[name] for name in ["EGRESS_PROXY_PURE_PYTHON"] if name in os.environ}
     return kept | (extra or {})
 
 

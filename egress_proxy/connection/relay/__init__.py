@@ -6,7 +6,6 @@ from time import monotonic
 import outcome
 import trio
 
-from egress_proxy.connection.buffers import Pipe
 from egress_proxy.connection.leg import Leg
 from egress_proxy.connection.relay.flow import Flow
 from egress_proxy.connection.relay.rewriter import Rewriter
@@ -23,13 +22,12 @@ class Relay:
     def __init__(self, idle_timeout: float, half_close_timeout: float) -> None:
         self._idle_timeout = idle_timeout
         self._half_close_timeout = half_close_timeout
-        self._pipe = Pipe()
         self._flows: set[Flow] = set()
         self._draining = False
 
     async def carry(self, client: Leg, remote: Leg, rewriter: Rewriter | None) -> Refusal | None:
         """None if both sides ended cleanly. Otherwise the cause, and the sockets are to be reset."""
-        flow = Flow(client, remote, rewriter, self._pipe, monotonic())
+        flow = Flow(client, remote, rewriter, monotonic())
         self._flows.add(flow)
         try:
             flow.start()
@@ -51,9 +49,9 @@ class Relay:
         while True:
             await trio.sleep(min(shortest / 4, QUIET))
             now = monotonic()
-            for flow in [flow for flow in self._flows if now - flow.active > self._first_limit(flow)]:
+            for flow in [flow for flow in self._flows if flow.quiet(now) > self._first_limit(flow)]:
                 if not flow.over:
-                    self._check(flow, now - flow.active)
+                    self._check(flow, flow.quiet(now))
 
     def _first_limit(self, flow: Flow) -> float:
         """How long `flow` may be quiet before it needs a closer look, which costs system calls."""
@@ -69,7 +67,7 @@ class Relay:
         # The kernel's queue can feed a slow reader for a long time without our being woken.
         before, flow.unsent = flow.unsent, client.leg.unsent() + remote.leg.unsent()
         if flow.unsent != before:
-            flow.active = monotonic()
+            client.active = monotonic()
         elif quiet > self._idle_timeout:
             flow.finish(outcome.Value(Refusal(Result.TIMEOUT, "idle for longer than --idle-timeout")))
         elif flow.half_closed and quiet > self._half_close_timeout and (not flow.unsent or remote.broken):

@@ -3,7 +3,7 @@
 import outcome
 import trio
 
-from egress_proxy.connection.buffers import CHUNK, Pipe
+from egress_proxy.connection.buffers import CHUNK
 from egress_proxy.connection.leg import Leg
 from egress_proxy.connection.relay.rewriter import Rewriter
 from egress_proxy.connection.relay.side import Side
@@ -16,12 +16,10 @@ class Flow:
     """Two sides, and the task that sleeps until they are done."""
 
     __slots__ = (
-        "active",
         "client",
         "ending",
         "kept_alive",
         "over",
-        "pipe",
         "remote",
         "rewriter",
         "task",
@@ -29,19 +27,21 @@ class Flow:
         "untouched",
     )
 
-    def __init__(self, client: Leg, remote: Leg, rewriter: Rewriter | None, pipe: Pipe, now: float) -> None:
-        self.client = Side(self, client, rewriter.up if rewriter else None)
-        self.remote = Side(self, remote, rewriter.down if rewriter else None)
-        self.client.other, self.remote.other = self.remote, self.client
+    def __init__(self, client: Leg, remote: Leg, rewriter: Rewriter | None, now: float) -> None:
+        self.client, self.remote = Side(self, client, now), Side(self, remote, now)
+        self.client.tie(client.fd, self.remote, client.cipher, rewriter.up if rewriter else None, rewriter)
+        self.remote.tie(remote.fd, self.client, remote.cipher, rewriter.down if rewriter else None, rewriter)
         self.rewriter = rewriter
         self.untouched = not (rewriter or client.cipher or remote.cipher)
-        self.pipe = pipe
-        self.active = now  # when a byte last moved
         self.kept_alive = False
         self.over = False
         self.unsent = 0  # what the kernel held at the last sweep
         self.ending: outcome.Outcome[Refusal | None] | None = None
         self.task: trio.lowlevel.Task | None = None
+
+    def quiet(self, now: float) -> float:
+        """Seconds since a byte last moved."""
+        return now - max(self.client.active, self.remote.active)
 
     @property
     def half_closed(self) -> bool:
@@ -92,19 +92,24 @@ class Flow:
     def completed(self, leaver: Side) -> bool:
         """Whether the client had what it came for when `leaver` broke off."""
         client, remote = self.client, self.remote
-        if not remote.leg.received or client.lost + client.leg.unsent() > GOODBYE:
+        if not remote.received or client.lost + client.leg.unsent() > GOODBYE:
             return False
         if self.rewriter and (idle := self.rewriter.idle) is not None:
             return idle
         if leaver is client or remote.ended:
             return True
-        return client.ended and client.other_had > 0 and remote.leg.received - client.other_had <= GOODBYE
+        return client.ended and client.other_had > 0 and remote.received - client.other_had <= GOODBYE
 
     def finish(self, result: outcome.Outcome[Refusal | None]) -> None:
         if not self.over:
-            self.over, self.ending = True, result
+            self._stop()
+            self.ending = result
             if self.task:
                 self.client.leg.poller.wake(self.task, outcome.Value(None))
+
+    def _stop(self) -> None:
+        self.over = True
+        self.client.clear = self.remote.clear = False
 
     async def wait(self) -> Refusal | None:
         if not self.over:
@@ -115,13 +120,15 @@ class Flow:
         return ending.unwrap()
 
     def _cancelled(self, _: object) -> trio.lowlevel.Abort:
-        self.over = True
+        self._stop()
         return trio.lowlevel.Abort.SUCCEEDED
 
     def release(self) -> None:
         """Gives the sockets back, and undoes the cycles so that memory is freed now."""
         for side in self.client, self.remote:
             side.leg.poller.handlers[side.leg.fd] = side.leg
-            del side.other, side.flow
+            side.leg.received = side.received
+            side.untie()
+            del side.flow
         if self.rewriter:
             self.rewriter.release()

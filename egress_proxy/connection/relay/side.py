@@ -3,17 +3,19 @@
 This is the hot path, so it is dense: it runs inside the poller, never awaits, and neither logs nor
 touches a metric. Bytes are read into a shared buffer and written at once. Only what a socket refuses
 is copied and kept, and the other socket is not read again until that has drained.
+
+While a side is `clear`, compiled/pump.c does what `ready` does, and calls the same methods for the rest.
 """
 
 import errno
 import socket
-from collections.abc import Callable
 from select import EPOLLERR, EPOLLHUP, EPOLLIN, EPOLLOUT
 from typing import TYPE_CHECKING
 
 import outcome
 
 from egress_proxy.connection.buffers import CHUNK, Bytes, scratch
+from egress_proxy.connection.compiled import Lane
 from egress_proxy.connection.leg import Leg
 
 if TYPE_CHECKING:
@@ -22,20 +24,17 @@ if TYPE_CHECKING:
 LARGE = 16 << 10  # a read of this size moves a passthrough direction to splice, and a smaller one back
 
 
-class Side:
+class Side(Lane):
     """One socket: reads from it go to `other`, and `other`'s reads are written to it."""
 
-    __slots__ = (
-        "at_fin", "broken", "ended", "flow", "held", "large", "leg", "lost", "other", "other_had",
-        "owes_fin", "rewrite",
-    )  # fmt: skip
-    other: "Side"
+    __slots__ = ("at_fin", "broken", "ended", "flow", "held", "leg", "lost", "other_had", "owes_fin")
 
-    def __init__(self, flow: "Flow", leg: Leg, rewrite: Callable[[Bytes], Bytes] | None) -> None:
+    def __init__(self, flow: "Flow", leg: Leg, now: float) -> None:
         self.flow = flow
         self.leg = leg
-        self.rewrite = rewrite
-        self.large = False  # its bytes go through the pipe
+        self.received = leg.received
+        self.active = now
+        self.clear = self.large = False
         self.held = False  # the rewriter wants no more for now
         self.ended = False  # it has sent a close_notify or a FIN
         self.at_fin = False  # it has sent a FIN
@@ -54,15 +53,15 @@ class Side:
         if not leg.mask & EPOLLIN or flow.over:  # an earlier event of this batch changed things
             return
         try:
-            size = flow.pipe.fill(leg.fd) if self.large else leg.sock.recv_into(scratch)
+            size = leg.poller.pipe.fill(leg.fd) if self.large else leg.sock.recv_into(scratch)
         except BlockingIOError:
             return
         except OSError as error:
-            return flow.aborted(self, error)
+            return self._abort(error)
         if not size:
             return self._fin()
-        leg.received += size
-        flow.active = leg.poller.now
+        self.received += size
+        self.active = leg.poller.now
         if not flow.untouched:
             return self.forward(scratch[:size])
         if self.large:
@@ -74,6 +73,9 @@ class Side:
     def crash(self, error: Exception) -> None:
         self.flow.finish(outcome.Error(error))
 
+    def _abort(self, error: OSError) -> None:
+        self.flow.aborted(self, error)
+
     def forward(self, data: Bytes) -> None:
         if self.ended:
             return  # whatever follows a close_notify is to be ignored (RFC 8446, 6.1)
@@ -83,9 +85,13 @@ class Side:
             data = rewrite(data)
         if data:
             self.other.write(data)
-        if rewrite and self.flow.rewriter.news:  # type: ignore[union-attr]
+        if (rewrite and self.rewriter.news) or (cipher and cipher.news):
+            self._heed()
+
+    def _heed(self) -> None:
+        if self.rewrite and self.rewriter.news:
             self.flow.heed_rewriter()
-        if cipher and cipher.news:
+        if (cipher := self.leg.cipher) and cipher.news:
             self.heed_cipher()
 
     def write(self, data: Bytes) -> None:
@@ -111,7 +117,7 @@ class Side:
 
     def _splice(self, size: int) -> None:
         try:
-            rest = self.flow.pipe.flush(self.leg.fd, size)
+            rest = self.leg.poller.pipe.flush(self.leg.fd, size)
         except OSError as error:
             return self._break(error, size)
         if rest:
@@ -132,13 +138,13 @@ class Side:
             return
         except OSError as error:
             return self._break(error, 0)
-        self.flow.active = leg.poller.now
+        self.active = leg.poller.now
         if not leg.backlog:
             self.flow.review()
 
     def _break(self, error: OSError, lost: int) -> None:
         """It takes no more. It is still read to the end: an early 413 may be waiting there."""
-        self.broken = self.broken or error
+        self.broken = self.broken or error.with_traceback(None)  # its frames would make a cycle
         self.lost += lost + len(self.leg.backlog)
         self.leg.backlog = b""
         if self.at_fin or self.held or (self is self.flow.client and self.other.leg.backlog):
@@ -174,7 +180,7 @@ class Side:
     def _end(self, close_notify: bool, fin: bool) -> None:
         other = self.other
         if not self.ended:
-            self.other_had = other.leg.received
+            self.other_had = other.received
             if close_notify and other.leg.cipher:
                 other.send(other.leg.cipher.close_notify())
         self.ended = True
@@ -190,4 +196,5 @@ class Side:
             except OSError:
                 pass  # it has been reset, and reading will say so
         stopped = self.at_fin or self.held or other.leg.backlog or (other.broken and not self.broken)
+        self.clear = not (stopped or self.ended or other.broken)
         leg.watch((0 if stopped else EPOLLIN) | (EPOLLOUT if leg.backlog else 0))

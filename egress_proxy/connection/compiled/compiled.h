@@ -1,0 +1,41 @@
+/* What the C files share. All of it runs on the data path's one thread, with the GIL held. */
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <structmember.h>
+
+#define CHUNK (256 << 10) /* as in buffers.py */
+
+/* Bytes in a buffer that all connections share. They are valid until the next call that fills it. */
+typedef struct {
+    const char *at;
+    size_t size;
+} Span;
+
+typedef struct {
+    PyObject_HEAD
+    PyObject *owner; /* the ssl module's object, which keeps `ssl` alive */
+    void *ssl;
+    PyObject *error, *owed;
+    char news, closed;
+} Records;
+
+typedef struct {
+    PyObject_HEAD
+    PyObject *other, *cipher, *rewrite, *rewriter;
+    long long received;
+    double active;
+    int fd;
+    char clear, large;
+} Lane;
+
+extern PyTypeObject RecordsType, LaneType;
+
+/* Those that return an int give -1 with an exception set, and otherwise 0. */
+int find_openssl(void);
+int unseal(Records *self, Span *data);
+int seal(Records *self, Span *data);
+PyObject *view_of(Span data);
+
+int prepare_pump(void);
+PyObject *poll_lanes(PyObject *module, PyObject *args);

@@ -1,0 +1,104 @@
+"""The relay's rare turns, which a client cannot bring about at will. They hold with or without the C part."""
+
+import os
+import socket
+import sys
+from contextlib import ExitStack
+from types import SimpleNamespace
+
+import outcome
+import pytest
+import trio
+import trio.testing
+
+from egress_proxy.connection import compiled
+from egress_proxy.connection.leg import Leg
+from egress_proxy.connection.poller import Poller
+from egress_proxy.connection.relay import Relay
+from egress_proxy.connection.relay.side import LARGE, Side
+from egress_proxy.model.results import Result
+from tests.support.waiting import PATIENCE
+
+pytestmark = pytest.mark.usefixtures("deadline")
+
+
+@pytest.fixture
+async def deadline():
+    with trio.fail_after(PATIENCE):
+        yield
+
+
+@pytest.fixture
+async def carry(nursery):
+    """Relays between two new sockets. Gives their far ends, and a channel for the ending."""
+    poller, relay = Poller(), Relay(60, 60)
+    nursery.start_soon(poller.run)
+
+    async def run(legs, rewriter, endings):
+        endings.send_nowait(await outcome.acapture(relay.carry, *legs, rewriter))
+
+    async def start(rewriter=None):
+        pairs = [[stack.enter_context(end) for end in socket.socketpair()] for _ in range(2)]
+        for near, _ in pairs:
+            near.setblocking(False)
+        endings, ending = trio.open_memory_channel(1)
+        nursery.start_soon(run, [Leg(poller, near) for near, _ in pairs], rewriter, endings)
+        await trio.testing.wait_all_tasks_blocked()
+        return *(trio.socket.from_stdlib_socket(far.dup()) for _, far in pairs), ending
+
+    with ExitStack() as stack:
+        yield start
+
+
+async def passes(writer, reader, data):
+    await writer.send(data)
+    received = b""
+    while len(received) < len(data):
+        received += await reader.recv(1 << 20)
+    return received == data
+
+
+def rewriter(up):
+    return SimpleNamespace(up=up, down=bytes, news=False, release=int)
+
+
+async def test_the_compiled_part_does_the_forwarding_unless_it_is_turned_off(carry, monkeypatch):
+    wanted = os.environ.get("EGRESS_PROXY_PURE_PYTHON") != "1"
+    if wanted and not compiled.IN_USE and not os.environ.get("CI"):
+        pytest.skip(f"forwarding is {compiled.STATE}")
+    calls, ready = [], Side.ready
+    monkeypatch.setattr(Side, "ready", lambda *arguments: calls.append(ready(*arguments)))
+    client, remote, _ = await carry()
+    assert await passes(client, remote, b"up") and await passes(remote, client, b"down")
+    assert len(calls) == (0 if wanted else 2)
+
+
+async def test_a_sink_that_breaks_during_a_splice_leaves_nothing_for_the_next_flow(carry):
+    (client, remote, ending), (next_client, next_remote, _) = await carry(), await carry()
+    assert await passes(client, remote, bytes(LARGE)) and await passes(next_client, next_remote, bytes(LARGE))
+    remote.shutdown(socket.SHUT_RD)
+    await client.send(b"secret")
+    await trio.testing.wait_all_tasks_blocked(0.01)
+    assert await passes(next_client, next_remote, b"mine")
+    remote.shutdown(socket.SHUT_WR)
+    assert (await ending.receive()).unwrap().result is Result.RESET
+
+
+@pytest.mark.parametrize(("up", "error"), [(lambda _: 1 / 0, ZeroDivisionError), (lambda _: 7, TypeError)])
+async def test_a_bug_in_a_rewriter_costs_one_connection(carry, up, error):
+    (client, _, ending), (other_client, other_remote, _) = await carry(rewriter(up)), await carry()
+    await client.send(b"x")
+    with pytest.raises(error):
+        (await ending.receive()).unwrap()
+    assert await passes(other_client, other_remote, b"still here")
+
+
+@pytest.mark.parametrize("size", [100, 2 * LARGE])
+async def test_forwarding_keeps_no_object(carry, size):
+    client, remote, _ = await carry(rewriter(lambda data: data))
+    blocks = []
+    for _ in range(2):
+        for _ in range(500):
+            assert await passes(client, remote, bytes(size))
+        blocks.append(sys.getallocatedblocks())
+    assert blocks[1] - blocks[0] < 250

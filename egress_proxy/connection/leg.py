@@ -75,10 +75,9 @@ class Leg:
         """Waits while what was written is still leaving, since a reset discards whatever has not."""
         least = math.inf
         with trio.CancelScope() as scope:
-            while unsent := self.unsent():
+            while unsent := self.sending:
                 if unsent < least:
                     least, scope.relative_deadline = unsent, patience
-                self.sock.getpeername()  # raises once the connection is gone
                 with trio.move_on_after(0.02):
                     await self.send(b"")
                     await trio.sleep_forever()
@@ -88,6 +87,15 @@ class Leg:
         """While the relay has the socket, the count is kept there."""
         count: int = self.poller.handlers[self.fd].received  # type: ignore[attr-defined]
         return count
+
+    @property
+    def sending(self) -> int:
+        """What is unsent and can still leave."""
+        try:
+            self.sock.getpeername()
+        except OSError:
+            return 0
+        return self.unsent()
 
     def unsent(self) -> int:
         queued: int = struct.unpack("i", fcntl.ioctl(self.fd, _SIOCOUTQNSD, b"\0\0\0\0"))[0]

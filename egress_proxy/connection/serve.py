@@ -17,12 +17,12 @@ from egress_proxy.connection.opening import Opening
 from egress_proxy.connection.places import Places, Ticket
 from egress_proxy.connection.relay import Relay, Rewriter
 from egress_proxy.connection.router import Router
+from egress_proxy.connection.withdrawal import Review
 from egress_proxy.model.alias import Mode
 from egress_proxy.model.callers import Caller, Scope
 from egress_proxy.model.names import join_host_port
 from egress_proxy.model.results import Refusal, Result
 from egress_proxy.model.route import Route, Wire
-from egress_proxy.model.routing import withdrawn
 from egress_proxy.report.access import Record
 
 LINGER = 1.0  # seconds that a refused client has to say who it is, and then to read why
@@ -111,7 +111,7 @@ class Connection:
         remote, record.remote_address = await steps.dialler.dial(route.host, route.port, guard)
         self._remote = remote
         if router.changes != changes:  # while the client was opening, or we were dialling
-            self.reconsider({})
+            self.reconsider(Review(router))
             await trio.lowlevel.checkpoint_if_cancelled()
         agreed = None
         if opening.asked_for_tls or (is_postgresql and route.mode is Mode.REENCRYPT):
@@ -151,30 +151,11 @@ class Connection:
         self._ticket.count_for(namespace, router.facts.policy.of(namespace).max_connections)
         return caller.scope
 
-    def reconsider(self, verdicts: dict[object, str | None]) -> None:
-        """Ends the connection if its access was withdrawn. `verdicts` is shared by one round of these."""
-        if not (route := self._route):
-            return
-        router, record, caller = self._steps.router, self._record, self._caller
-        now = router.caller_at(record.caller_address)
-        if caller and caller.pod and not (now and now.pod):
-            now = caller  # its Pod is going
-        elif caller and now and now.scope.namespace != caller.scope.namespace:
-            return self.interrupt(
-                Result.DENIED, f"withdrawn: the address now belongs to {now.scope.namespace}"
-            )
-        if not now and router.facts.identifies:
-            return self.interrupt(
-                Result.UNKNOWN_CALLER, "withdrawn: its range is not in the policy's callers"
-            )
-        scope = now.scope if now else None
-        if (key := (scope, id(route))) not in verdicts:
-            verdicts[key] = withdrawn(router.facts, scope, route)
-        address = record.remote_address
-        if cause := verdicts[key]:
-            self.interrupt(Result.DENIED, f"withdrawn: {cause}")
-        elif address and (cause := router.guard(route.origin.id.namespace, address, route.port)):
-            self.interrupt(Result.ADDRESS_DENIED, f"withdrawn: {cause}")
+    def reconsider(self, review: Review) -> None:
+        """Ends the connection if its access was withdrawn."""
+        if self._route and (objection := review.objection(self._caller, self._route, self._record)):
+            result, cause = objection
+            self.interrupt(result, f"withdrawn: {cause}")
 
     async def serve(self) -> None:
         """Never raises. However the story ends, both sockets are closed and the ending is reported."""
@@ -225,11 +206,13 @@ class Connection:
         else:
             own = self._rewriter.last_words(ending) if self._rewriter else b""
             words = refuse.last_words(ending, Wire.HTTP) if own is None else own
+        busy = [leg for leg in (self._client, self._remote) if self._relayed and leg and leg.sending]
+        if not words and not busy:
+            return False
         self._scope = trio.CancelScope()
         with self._scope:
-            for leg in (self._client, self._remote) if self._relayed else ():
-                if leg:
-                    await _quietly(leg.settle(self._steps.half_close_timeout))
+            for leg in busy:
+                await _quietly(leg.settle(self._steps.half_close_timeout))
             if words:
                 self._scope.relative_deadline = LINGER
                 await _quietly(refuse.say(self._client, words))

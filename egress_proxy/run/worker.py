@@ -21,6 +21,7 @@ from egress_proxy.connection.relay import Relay
 from egress_proxy.connection.router import Router
 from egress_proxy.connection.serve import Connection, Steps
 from egress_proxy.connection.tls import RemoteTls
+from egress_proxy.connection.withdrawal import Review
 from egress_proxy.model.facts import Facts, Kind
 from egress_proxy.model.names import AliasId
 from egress_proxy.model.results import Result
@@ -116,9 +117,9 @@ class Worker:
         affected = [
             each for each in self._open if addresses is None or each.record.caller_address in addresses
         ]
-        verdicts: dict[object, str | None] = {}
+        review = Review(self._steps.router)
         for count, connection in enumerate(affected, 1):
-            connection.reconsider(verdicts)
+            connection.reconsider(review)
             if count % 500 == 0:
                 await trio.lowlevel.checkpoint()
 

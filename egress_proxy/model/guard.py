@@ -40,7 +40,7 @@ def parse_address(text: str) -> Address:
 
 def forms(address: Address) -> list[Address]:
     """The address, and each IPv4 address that a gateway would take out of it."""
-    if isinstance(address, IPv4Address) or address.is_loopback or address.is_unspecified:
+    if isinstance(address, IPv4Address) or int(address) <= 1:  # :: and ::1 embed nothing
         return [address]
     if any(address in prefix for prefix in _IPV4_IN_LAST_BITS):
         return [address, IPv4Address(address.packed[-4:])]

@@ -84,7 +84,7 @@ def test_the_handshake_completes_with_grease_and_ech(proxy, name):
     [
         pytest.param(b"\x16\x03\x01\x00\x08\x01\x00\x00\x04junk", id="a hello that ends too soon"),
         pytest.param(b"\x16\x03\x01\x00\x04\x02\x00\x00\x00", id="not a ClientHello"),
-        pytest.param(with_extensions(HELLO, {UNKNOWN: bytes(65_100)}), id="over the limit"),
+        pytest.param(with_extensions(HELLO, {UNKNOWN: bytes(65_600 - len(HELLO))}), id="over the limit"),
     ],
 )
 def test_a_malformed_hello_gets_a_decode_error(proxy, opening):

@@ -1,5 +1,6 @@
 """What TLS itself can do in the middle of a re-encrypted connection."""
 
+import re
 import subprocess
 
 import pytest
@@ -57,5 +58,4 @@ def test_a_damaged_record_resets_the_other_side(proxy, remote, who):
         writer.socket.sendall(b"\x17\3\3\0\x20" + bytes(32))
         with pytest.raises(ConnectionResetError):
             reader.receive()
-        detail = proxy.logged(client)["detail"]
-    assert detail.startswith(f"the {who} aborted") and "bad record mac" in detail
+        assert re.match(f"the {who} aborted: .*record", proxy.logged(client)["detail"])

@@ -1,7 +1,6 @@
 """`--workers 2`: processes that share ports, tables, limits and metrics, under a supervisor."""
 
 import os
-import select
 import signal
 import socket
 from contextlib import ExitStack, contextmanager, suppress
@@ -171,7 +170,6 @@ def in_flight_on_each(lab):
     slow = reencrypt("shop/slow", {443: remote.port})
     with lab.serve(slow, flags=["--workers=2", "--drain-timeout=10m"]) as proxy, ExitStack() as stack:
         flights, pids = {}, workers(proxy)
-        handles = [stack.enter_context(open(os.pidfd_open(pid), "rb")) for pid in pids]
         for _ in range(TRIES):
             before = {pid: sockets(pid) for pid in pids}
             client = stack.enter_context(connect_tls(proxy, "slow.shop.svc"))
@@ -184,7 +182,15 @@ def in_flight_on_each(lab):
                 break
         assert len(flights) == 2
         yield proxy, [flight for held in flights.values() for flight in held]
-        assert all(select.select([handle], [], [], PATIENCE)[0] for handle in handles), "a worker lives on"
+        wait_for(lambda: all(map(has_exited, pids)), "both workers to exit")
+
+
+def has_exited(pid):
+    """An orphan stays a zombie until the machine's init gets round to it."""
+    try:
+        return "State:\tZ" in Path(f"/proc/{pid}/status").read_text()
+    except OSError:
+        return True
 
 
 def finish(flights):

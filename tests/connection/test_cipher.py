@@ -42,10 +42,13 @@ def test_garbage_for_a_handshake_leaves_nothing_behind(contexts):
 @pytest.mark.parametrize("closes", [False, True], ids=["mid-stream", "after close_notify"])
 def test_garbage_leaves_nothing_for_another_connection(contexts, closes):
     (client, server), (other_client, other_server) = connect(contexts), connect(contexts)
+    mine = other_client.seal(b"mine")
     data = client.seal(b"good") + (client.close_notify() if closes else b"") + GARBAGE
     assert server.unseal(data) == b"good"
     assert (server.closed, bool(server.error), left_behind()) == (closes, not closes, 0)
-    assert other_server.unseal(other_client.seal(b"mine")) == b"mine"
+    # OpenSSL's error queue is shared too, and is consulted on half a record.
+    assert (other_server.unseal(mine[:9]), other_server.error) == (b"", None)
+    assert other_server.unseal(mine[9:]) == b"mine"
 
 
 def test_sealing_after_our_close_notify_fails_and_leaves_nothing_behind(contexts):

@@ -3,6 +3,7 @@
 import os
 import socket
 import sys
+import time
 from contextlib import ExitStack
 from types import SimpleNamespace
 
@@ -19,6 +20,7 @@ from egress_proxy.connection.relay.side import LARGE, Side
 from egress_proxy.model.results import Result
 from tests.support.waiting import PATIENCE
 
+NONBLOCKING = socket.SOCK_STREAM | socket.SOCK_NONBLOCK
 pytestmark = pytest.mark.usefixtures("deadline")
 
 
@@ -38,9 +40,7 @@ async def carry(nursery):
         endings.send_nowait(await outcome.acapture(relay.carry, *legs, rewriter))
 
     async def start(rewriter=None):
-        pairs = [[stack.enter_context(end) for end in socket.socketpair()] for _ in range(2)]
-        for near, _ in pairs:
-            near.setblocking(False)
+        pairs = [[stack.enter_context(end) for end in socket.socketpair(type=NONBLOCKING)] for _ in range(2)]
         endings, ending = trio.open_memory_channel(1)
         nursery.start_soon(run, [Leg(poller, near) for near, _ in pairs], rewriter, endings)
         await trio.testing.wait_all_tasks_blocked()
@@ -91,6 +91,22 @@ async def test_a_bug_in_a_rewriter_costs_one_connection(carry, up, error):
     with pytest.raises(error):
         (await ending.receive()).unwrap()
     assert await passes(other_client, other_remote, b"still here")
+
+
+async def test_other_threads_run_while_the_relay_is_never_idle(nursery):
+    poller, relay = Poller(), Relay(60, 60)
+    nursery.start_soon(poller.run)
+    with ExitStack() as stack:
+        async with trio.open_nursery() as flows:
+            for _ in range(32):  # in each, one byte goes round and round
+                ends = [stack.enter_context(end) for end in socket.socketpair(type=NONBLOCKING)]
+                ends[0].send(b"x")
+                flows.start_soon(relay.carry, *(Leg(poller, end) for end in ends), None)
+            await trio.to_thread.run_sync(
+                lambda: [time.sleep(1e-4) for _ in range(1000)], abandon_on_cancel=True
+            )
+            assert sum(side.received > 1 for side in poller.handlers.values()) == 32
+            flows.cancel_scope.cancel()
 
 
 @pytest.mark.parametrize("size", [100, 2 * LARGE])

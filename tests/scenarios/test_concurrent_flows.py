@@ -114,3 +114,16 @@ def test_flows_stay_apart_while_others_stall_and_abort(proxy, raw, remote, paths
     for fate, done in flows:
         assert done.result(4 * PATIENCE) == ("reset" if "aborts" in fate else "intact")
     wait_for(lambda: proxy.metric("open_connections") == 0, "every connection to be let go")
+
+
+@pytest.mark.parametrize("ends", [False, True], ids=["stays open", "then a FIN"])
+def test_an_urgent_byte_does_not_stop_a_spliced_flow(proxy, raw, remote, ends):
+    client, server = link(proxy, raw, remote, "passthrough")
+    with client, server:
+        client.send(large := bytes(20_000))
+        assert server.read(len(large)) == large
+        client.socket.send(b"!", socket.MSG_OOB | socket.MSG_MORE)
+        client.socket.send(b"after", socket.MSG_MORE * ends)
+        if ends:
+            client.half_close()
+        assert (server.read_to_end() if ends else server.read(5)) == b"after"

@@ -1,4 +1,4 @@
-/* What the C files share. All of it runs on the data path's one thread, with the GIL held. */
+/* What the C files share. Only the data path's one thread calls them, so the buffers need no lock. */
 
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>

@@ -54,6 +54,9 @@ static PyObject *os_error(int code)
 #define TELL(turn, side, ...) \
     ((turn)->eventful = 1, ignore(PyObject_CallMethod((PyObject *)(side), __VA_ARGS__)))
 
+/* Lets other threads run. epoll_wait alone would not: under load it returns before they have woken. */
+#define WITHOUT_GIL(statement) Py_BEGIN_ALLOW_THREADS statement; Py_END_ALLOW_THREADS
+
 /* `code` is why the socket did not take `rest`. */
 static int refused(Turn *turn, Lane *sink, int code, Span rest)
 {
@@ -65,7 +68,8 @@ static int refused(Turn *turn, Lane *sink, int code, Span rest)
 /* The pipe is emptied before anything else can run or fail: see Pipe in buffers.py. */
 static int flush_pipe(Turn *turn, Lane *sink, size_t size)
 {
-    ssize_t sent = splice(turn->pipe_out, NULL, sink->fd, NULL, size, SPLICE_F_NONBLOCK);
+    ssize_t sent;
+    WITHOUT_GIL(sent = splice(turn->pipe_out, NULL, sink->fd, NULL, size, SPLICE_F_NONBLOCK));
     int code = sent < 0 ? errno : EAGAIN;
     size_t rest = size - Py_MAX(sent, 0);
     for (ssize_t taken = 0, count; (size_t)taken < rest; taken += count)
@@ -84,7 +88,8 @@ static int write_to(Turn *turn, Lane *sink, Span data)
             return -1;
         return TELL(turn, sink, "_break", "Nn", caught(), size);
     }
-    ssize_t sent = send(sink->fd, data.at, data.size, MSG_NOSIGNAL);
+    ssize_t sent;
+    WITHOUT_GIL(sent = send(sink->fd, data.at, data.size, MSG_NOSIGNAL));
     if (sent < 0)
         return refused(turn, sink, errno, data);
     Span rest = {data.at + sent, data.size - sent};
@@ -115,18 +120,19 @@ static int pump(Turn *turn, Lane *source)
 {
     Lane *sink = (Lane *)source->other;
     Records *cipher = is_set(source->cipher) ? (Records *)source->cipher : NULL;
-    ssize_t size = source->large ? splice(source->fd, NULL, turn->pipe_in, NULL, CHUNK, SPLICE_F_NONBLOCK)
-                                 : recv(source->fd, scratch, CHUNK, 0);
+    int spliced = source->large;
+    ssize_t size = spliced ? splice(source->fd, NULL, turn->pipe_in, NULL, CHUNK, SPLICE_F_NONBLOCK)
+                           : recv(source->fd, scratch, CHUNK, 0);
+    source->large = 0;
     if (size < 0)
         return errno == EAGAIN ? 0 : TELL(turn, source, "_abort", "N", os_error(errno));
     if (!size)
-        return TELL(turn, source, "_fin", NULL);
+        return spliced ? 0 : TELL(turn, source, "_fin", NULL);
     source->received += size;
     source->active = turn->now;
 
     Span data = {scratch, size};
     if (!cipher && !is_set(source->rewrite) && !is_set(sink->cipher)) {
-        int spliced = source->large;
         source->large = size >= LARGE;
         return spliced ? flush_pipe(turn, sink, size) : write_to(turn, sink, data);
     }
@@ -186,9 +192,7 @@ PyObject *poll_lanes(PyObject *module, PyObject *args)
     do {
         struct epoll_event events[BATCH];
         int milliseconds = Py_MAX(0, (until - monotonic()) * 1000 + 0.999); /* rounded up */
-        Py_BEGIN_ALLOW_THREADS
-        count = epoll_wait(epoll, events, BATCH, milliseconds);
-        Py_END_ALLOW_THREADS
+        WITHOUT_GIL(count = epoll_wait(epoll, events, BATCH, milliseconds));
         if (count < 0 && errno == EINTR)
             break; /* Python runs the signal's handler, and calls again */
         if (count < 0) {

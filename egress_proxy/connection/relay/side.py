@@ -4,7 +4,8 @@ This is the hot path, so it is dense: it runs inside the poller, never awaits, a
 touches a metric. Bytes are read into a shared buffer and written at once. Only what a socket refuses
 is copied and kept, and the other socket is not read again until that has drained.
 
-While a side is `clear`, compiled/pump.c does what `ready` does, and calls the same methods for the rest.
+While a side is `clear`, compiled/pump.c does what `ready` does. For the rest it calls `_abort`, `_fin`,
+`_heed`, `_keep`, `_break` and `crash`, by name.
 """
 
 import errno
@@ -52,19 +53,21 @@ class Side(Lane):
                 return
         if not leg.mask & EPOLLIN or flow.over:  # an earlier event of this batch changed things
             return
+        # splice stops at a TCP urgent byte as if nothing followed. So if it brings nothing, recv goes next.
+        spliced, self.large = self.large, False
         try:
-            size = leg.poller.pipe.fill(leg.fd) if self.large else leg.sock.recv_into(scratch)
+            size = leg.poller.pipe.fill(leg.fd) if spliced else leg.sock.recv_into(scratch)
         except BlockingIOError:
             return
         except OSError as error:
             return self._abort(error)
         if not size:
-            return self._fin()
+            return None if spliced else self._fin()
         self.received += size
         self.active = leg.poller.now
         if not flow.untouched:
             return self.forward(scratch[:size])
-        if self.large:
+        if spliced:
             self.other._splice(size)
         else:
             self.other.send(scratch[:size])

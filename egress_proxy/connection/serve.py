@@ -169,6 +169,7 @@ class Connection:
                 ending = Refusal(*self._why)
         except Refusal as refusal:
             ending = refusal.with_traceback(None)
+            ending.__context__ = None  # its frames would keep the connection from being freed
         except Exception as error:
             log.exception("internal error", alias=self._record.alias)
             ending = Refusal(Result.RESET, f"internal error: {type(error).__name__}")

@@ -3,6 +3,10 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 BUILT_FROM := pyproject.toml $(wildcard egress_proxy/connection/compiled/*.[ch])
 
+# The C part is optional, so a build that fails says nothing. It must not leave the last one in place.
+INSTALL = rm -f egress_proxy/connection/compiled/_core.$$($(BIN)/python -c 'import sys; print(sys.implementation.cache_tag)')*.so \
+	&& $(BIN)/pip install --quiet --editable
+
 .PHONY: demo test test-pure test-cluster lint test-oldest compare loadtest clean
 
 demo: $(VENV)/.installed
@@ -30,7 +34,7 @@ lint: $(VENV)/.dev
 # The same tests, with every dependency at its lower bound.
 test-oldest:
 	$(PYTHON) -m venv .venv-oldest
-	sed -n '/^dependencies/,/^]/s/ *"\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml > .venv-oldest/bounds.txt
+	sed -n '/^dependencies/,/^]/s/ *"\(.*\)>=\(.*\)",.*/\1==\2/p' pyproject.toml > .venv-oldest/bounds.txt
 	PIP_CONSTRAINT=.venv-oldest/bounds.txt $(MAKE) test VENV=.venv-oldest
 
 compare: $(VENV)/.installed
@@ -47,13 +51,13 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: $(BUILT_FROM) | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable .
+	$(INSTALL) .
 	touch $@
 
 $(VENV)/.dev: $(BUILT_FROM) | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(INSTALL) '.[dev]'
 	touch $@ $(VENV)/.installed
 
 $(VENV)/.load: $(BUILT_FROM) | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[load]'
+	$(INSTALL) '.[load]'
 	touch $@ $(VENV)/.installed

@@ -6,6 +6,7 @@ its life, a timer is due, or one of Trio's own descriptors is ready.
 """
 
 import select
+from functools import partial
 from time import monotonic
 from types import SimpleNamespace
 from typing import Any, Protocol
@@ -49,33 +50,33 @@ class Poller:
         turn of Trio's loop every millisecond or a thread switch for every step of a connection.
         """
         manager: Any = trio._core._run.GLOBAL_RUN_CONTEXT.runner.io_manager
-        trios = self._trios = manager._epoll
+        trios = manager._epoll
         with self.epoll:
             self.epoll.register(trios, select.EPOLLIN)
-            manager._epoll = SimpleNamespace(
-                poll=self._serve, register=trios.register, modify=trios.modify, unregister=trios.unregister
-            )
+            unchanged = {name: getattr(trios, name) for name in ("register", "modify", "unregister", "close")}
+            manager._epoll = SimpleNamespace(poll=partial(self._serve, trios), **unchanged)
             try:
                 await trio.sleep_forever()
             finally:
                 manager._epoll = trios
 
-    def _serve(self, timeout: float, limit: int) -> Events:
+    def _serve(self, trios: select.epoll, timeout: float, limit: int) -> Events:
         """What Trio calls to wait. Returns Trio's own events."""
-        handlers, for_trio = self.handlers, []
+        handlers = self.handlers
+        for_trio: Events = []
         until = monotonic() + timeout
         self.tasks_waiting = False
         while True:
             batch = self._poll(timeout)
             self.now = monotonic()
             for descriptor, events in batch:
-                if (handler := handlers.get(descriptor)) is None:
-                    for_trio += self._trios.poll(0, limit)
+                if descriptor == trios.fileno():
+                    for_trio = trios.poll(0, limit)
                     continue
                 try:
-                    handler.ready(events)
+                    handlers[descriptor].ready(events)
                 except Exception as error:
-                    handler.crash(error)
+                    handlers[descriptor].crash(error)
             if for_trio or self.tasks_waiting or (timeout := until - self.now) <= 0:
                 return for_trio
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import yaml
 
+from egress_proxy.connection import compiled
 from loadtest.lab import Lab, Process, free_port
 from loadtest.remote import REMOTE_NAME, Remote
 
@@ -81,6 +82,7 @@ def start_ramp(
     ]
     # Every flag can also come from the environment, where it would change the defaults unseen.
     env = {key: value for key, value in os.environ.items() if not key.startswith("EGRESS_PROXY_")}
+    env["EGRESS_PROXY_PURE_PYTHON"] = "0" if compiled.IN_USE else "1"
     process = lab.start(name, command, lab.proxy_core, env)
     process.wait_until(lambda: _require_ready(admin_port))
     return Ramp(process, port, admin_port, ca_dir / "ca.crt")

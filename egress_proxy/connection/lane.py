@@ -7,10 +7,11 @@ from egress_proxy.connection.buffers import Bytes
 
 
 class Lane:
-    __slots__ = ("active", "clear", "large", "other", "received", "rewrite", "rewriter")
+    __slots__ = ("active", "clear", "large", "last", "other", "received", "rewrite", "rewriter")
 
     other: Self  # where its bytes go
     received: int
+    last: int  # the size of its latest read
     active: float  # when a byte last moved
     large: bool  # its bytes go through the pipe
     clear: bool  # nothing stands between reading from it and writing to `other`

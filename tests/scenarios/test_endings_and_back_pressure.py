@@ -2,12 +2,13 @@
 
 import random
 import socket
+import ssl
 import time
 from contextlib import ExitStack
 
 import pytest
 
-from tests.support.clients import connect, connect_tls
+from tests.support.clients import connect, connect_tls, roots, tls_context
 from tests.support.messages import head, request
 from tests.support.remotes import ALIAS_NAMES, OWN_NAMES, Remote
 from tests.support.services import reencrypt, service
@@ -97,6 +98,25 @@ def test_a_slow_reader_loses_nothing_when_the_remote_closes(link, path):
         received += data
         time.sleep(0.001)
     assert received == BODY * 8
+
+
+@pytest.mark.parametrize("version", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3], ids=["1.2", "1.3"])
+@pytest.mark.parametrize("name", ["passthrough.shop.svc", "opaque.shop.svc"])
+def test_a_reset_after_the_remotes_close_notify_is_no_failure(proxy, remote, name, version):
+    """PostgreSQL ends so, because it closes without reading the client's close_notify."""
+    context = tls_context(roots(proxy))
+    context.maximum_version = version
+    remote.forget()
+    with connect_tls(proxy, name, context=context) as client:
+        client.send(b"ask")
+        server = remote.accept()
+        assert server.read(3) == b"ask"
+        server.send(b"answer")
+        assert client.read(6) == b"answer"
+        server.half_close()
+        assert client.read_to_end() == b""
+        server.abort()
+        assert proxy.logged(client)["result"] == "ok"
 
 
 @every_path

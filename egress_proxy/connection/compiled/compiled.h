@@ -25,7 +25,7 @@ typedef struct {
     PyObject *other, *cipher, *rewrite, *rewriter;
     long long received;
     double active;
-    int fd;
+    int fd, last;
     char clear, large;
 } Lane;
 

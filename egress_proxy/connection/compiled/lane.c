@@ -67,6 +67,7 @@ PyTypeObject LaneType = {
         {"rewrite", T_OBJECT_EX, offsetof(Lane, rewrite), READONLY},
         {"rewriter", T_OBJECT_EX, offsetof(Lane, rewriter), READONLY},
         {"received", T_LONGLONG, offsetof(Lane, received)},
+        {"last", T_INT, offsetof(Lane, last)},
         {"active", T_DOUBLE, offsetof(Lane, active)},
         {"clear", T_BOOL, offsetof(Lane, clear)},
         {"large", T_BOOL, offsetof(Lane, large)},

@@ -129,6 +129,7 @@ static int pump(Turn *turn, Lane *source)
     if (!size)
         return spliced ? 0 : TELL(turn, source, "_fin", NULL);
     source->received += size;
+    source->last = size;
     source->active = turn->now;
 
     Span data = {scratch, size};

@@ -10,6 +10,7 @@ from egress_proxy.connection.relay.side import Side
 from egress_proxy.model.results import Refusal, Result
 
 GOODBYE = 1 << 10  # room for a close_notify, a session ticket or a GOAWAY, which nobody misses
+ALERT_SIZES = (24, 31)  # of the record that holds a close_notify: in TLS 1.3, and in 1.2 with AES-GCM
 
 
 class Flow:
@@ -98,6 +99,8 @@ class Flow:
             return idle
         if leaver is client or remote.ended:
             return True
+        if self.untouched and remote.last in ALERT_SIZES:
+            return True  # PostgreSQL says goodbye and closes with the client's unread, which resets
         return client.ended and client.other_had > 0 and remote.received - client.other_had <= GOODBYE
 
     def finish(self, result: outcome.Outcome[Refusal | None]) -> None:

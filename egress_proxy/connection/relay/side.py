@@ -34,6 +34,7 @@ class Side(Lane):
         self.flow = flow
         self.leg = leg
         self.received = leg.received
+        self.last = 0
         self.active = now
         self.clear = self.large = False
         self.held = False  # the rewriter wants no more for now
@@ -64,6 +65,7 @@ class Side(Lane):
         if not size:
             return None if spliced else self._fin()
         self.received += size
+        self.last = size
         self.active = leg.poller.now
         if not flow.untouched:
             return self.forward(scratch[:size])

@@ -15,9 +15,11 @@ demo: $(VENV)/.installed
 test: $(VENV)/.dev
 	$(BIN)/pytest -n 3 --dist loadfile --ignore tests/cluster
 
-# The tests of the data path again, without its compiled part.
+# The tests of the data path again, without its compiled part. These scenarios are about what surrounds it.
+NOT_FORWARDING := access address_guard alias_files api_server ca_folder leaf_renewal policy remote_ca routing workers
 test-pure: $(VENV)/.dev
-	EGRESS_PROXY_PURE_PYTHON=1 $(BIN)/pytest -n 3 --dist loadfile tests/connection tests/scenarios tests/services
+	EGRESS_PROXY_PURE_PYTHON=1 $(BIN)/pytest -n 3 --dist loadfile tests/connection tests/scenarios tests/services \
+		$(NOT_FORWARDING:%=--ignore tests/scenarios/test_%.py)
 
 # Installs the chart in the throwaway cluster that KUBECONFIG names.
 TESTS ?= tests/cluster

@@ -136,7 +136,7 @@ class Connection:
             record.protocol = speech.protocol_name(opening, self._rewriter)
         del steps.deadlines.at[self._scope]
         self._relayed = True
-        return await steps.relay.carry(client, remote, self._rewriter)
+        return await steps.relay.carry(client, remote, self._rewriter, is_postgresql)
 
     async def _identify(self) -> Scope | None:
         router, record = self._steps.router, self._record

@@ -37,7 +37,7 @@ async def carry(nursery):
     nursery.start_soon(poller.run)
 
     async def run(legs, rewriter, endings):
-        endings.send_nowait(await outcome.acapture(relay.carry, *legs, rewriter))
+        endings.send_nowait(await outcome.acapture(relay.carry, *legs, rewriter, postgresql=False))
 
     async def start(rewriter=None):
         pairs = [[stack.enter_context(end) for end in socket.socketpair(type=NONBLOCKING)] for _ in range(2)]
@@ -101,7 +101,7 @@ async def test_other_threads_run_while_the_relay_is_never_idle(nursery):
             for _ in range(32):  # in each, one byte goes round and round
                 ends = [stack.enter_context(end) for end in socket.socketpair(type=NONBLOCKING)]
                 ends[0].send(b"x")
-                flows.start_soon(relay.carry, *(Leg(poller, end) for end in ends), None)
+                flows.start_soon(relay.carry, *(Leg(poller, end) for end in ends), None, False)
             await trio.to_thread.run_sync(
                 lambda: [time.sleep(1e-4) for _ in range(1000)], abandon_on_cancel=True
             )

@@ -28,6 +28,7 @@ def remote(lab):
 def proxy(lab, remote):
     return lab.serve(
         service("shop/passthrough", {443: remote.port}),
+        service("shop/postgresql", {443: remote.port}, app_protocol="postgresql"),
         reencrypt("shop/opaque", {443: remote.port}, app_protocol="opaque"),
         reencrypt("shop/http", {443: remote.port}),
         reencrypt("shop/lifted", {80: remote.port}),
@@ -101,7 +102,7 @@ def test_a_slow_reader_loses_nothing_when_the_remote_closes(link, path):
 
 
 @pytest.mark.parametrize("version", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3], ids=["1.2", "1.3"])
-@pytest.mark.parametrize("name", ["passthrough.shop.svc", "opaque.shop.svc"])
+@pytest.mark.parametrize("name", ["postgresql.shop.svc", "opaque.shop.svc"])
 def test_a_reset_after_the_remotes_close_notify_is_no_failure(proxy, remote, name, version):
     """PostgreSQL ends so, because it closes without reading the client's close_notify."""
     context = tls_context(roots(proxy))
@@ -119,8 +120,25 @@ def test_a_reset_after_the_remotes_close_notify_is_no_failure(proxy, remote, nam
         assert proxy.logged(client)["result"] == "ok"
 
 
+def test_a_reset_after_postgresqls_close_notify_is_a_failure_if_it_cuts_an_upload(proxy, remote):
+    remote.forget()
+    with connect_tls(proxy, "postgresql.shop.svc") as client:
+        client.send(b"ask")
+        server = remote.accept()
+        assert server.read(3) == b"ask"
+        server.send(b"answer")
+        assert client.read(6) == b"answer"
+        server.half_close()
+        assert client.read_to_end() == b""
+        client.socket.settimeout(0.3)
+        with pytest.raises(TimeoutError):  # every buffer on the way is full
+            client.send(BODY * 64)
+        server.abort()
+        assert proxy.logged(client)["result"] == "reset"
+
+
 @every_path
-@pytest.mark.parametrize("size", [10, MIB])
+@pytest.mark.parametrize("size", [2, 10, MIB])  # 2 bytes make a record of the size of an alert
 def test_a_remote_that_aborts_resets_the_client(proxy, link, path, size):
     client, server = link(path)
     sending = background(server.send, BODY[:size])

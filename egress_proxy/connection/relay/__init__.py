@@ -25,9 +25,11 @@ class Relay:
         self._flows: set[Flow] = set()
         self._draining = False
 
-    async def carry(self, client: Leg, remote: Leg, rewriter: Rewriter | None) -> Refusal | None:
+    async def carry(
+        self, client: Leg, remote: Leg, rewriter: Rewriter | None, postgresql: bool
+    ) -> Refusal | None:
         """None if both sides ended cleanly. Otherwise the cause, and the sockets are to be reset."""
-        flow = Flow(client, remote, rewriter, monotonic())
+        flow = Flow(client, remote, rewriter, postgresql)
         self._flows.add(flow)
         try:
             flow.start()

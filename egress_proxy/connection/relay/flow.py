@@ -1,5 +1,7 @@
 """Both directions of one connection: when they are over, and what to call the ending."""
 
+from time import monotonic
+
 import outcome
 import trio
 
@@ -10,7 +12,7 @@ from egress_proxy.connection.relay.side import Side
 from egress_proxy.model.results import Refusal, Result
 
 GOODBYE = 1 << 10  # room for a close_notify, a session ticket or a GOAWAY, which nobody misses
-ALERT_SIZES = (24, 31)  # of the record that holds a close_notify: in TLS 1.3, and in 1.2 with AES-GCM
+ALERT_SIZES = (24, 31, 23)  # of a record that holds an alert: TLS 1.3; 1.2 with AES-GCM, with ChaCha20
 
 
 class Flow:
@@ -21,6 +23,7 @@ class Flow:
         "ending",
         "kept_alive",
         "over",
+        "postgresql",
         "remote",
         "rewriter",
         "task",
@@ -28,11 +31,13 @@ class Flow:
         "untouched",
     )
 
-    def __init__(self, client: Leg, remote: Leg, rewriter: Rewriter | None, now: float) -> None:
+    def __init__(self, client: Leg, remote: Leg, rewriter: Rewriter | None, postgresql: bool) -> None:
+        now = monotonic()
         self.client, self.remote = Side(self, client, now), Side(self, remote, now)
         self.client.tie(client.fd, self.remote, client.cipher, rewriter.up if rewriter else None, rewriter)
         self.remote.tie(remote.fd, self.client, remote.cipher, rewriter.down if rewriter else None, rewriter)
         self.rewriter = rewriter
+        self.postgresql = postgresql
         self.untouched = not (rewriter or client.cipher or remote.cipher)
         self.kept_alive = False
         self.over = False
@@ -99,8 +104,10 @@ class Flow:
             return idle
         if leaver is client or remote.ended:
             return True
-        if self.untouched and remote.last in ALERT_SIZES:
-            return True  # PostgreSQL says goodbye and closes with the client's unread, which resets
+        # PostgreSQL sends its close_notify and closes with the client's unread, which resets. Sealed, a
+        # fatal alert looks the same, so no other protocol gets the benefit of the doubt.
+        if self.postgresql and self.untouched and remote.last in ALERT_SIZES:
+            return remote.lost + remote.leg.unsent() <= GOODBYE
         return client.ended and client.other_had > 0 and remote.received - client.other_had <= GOODBYE
 
     def finish(self, result: outcome.Outcome[Refusal | None]) -> None:

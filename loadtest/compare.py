@@ -18,7 +18,7 @@ if not __package__:  # Run as a file, so Python put this folder on the path inst
 
 from egress_proxy.connection import compiled
 from loadtest.chart import as_svg
-from loadtest.lab import Lab, VoidRun, open_lab
+from loadtest.lab import Lab, open_lab
 from loadtest.load import WORKLOADS, Workload
 from loadtest.measure import Cell, check_generator, measure
 from loadtest.peers import PEERS, Peer
@@ -87,14 +87,11 @@ def main(
         _redraw(saved, chart)
         return
     plan = _plan(modes, workloads)
-    try:
-        peers = {peer: peer.find(prefix) for peer in PEERS if any(mode in peer.modes for mode, _ in plan)}
-        setup = Setup(describe_machine(), _versions(plan, peers), rounds, seconds)
-        _warn_of_old_runtime()
-        with open_lab() as lab:
-            cells = list(_run(lab, plan, peers, setup))
-    except VoidRun as error:
-        raise click.ClickException(str(error)) from error
+    peers = {peer: peer.find(prefix) for peer in PEERS if any(mode in peer.modes for mode, _ in plan)}
+    setup = Setup(describe_machine(), _versions(plan, peers), rounds, seconds)
+    _warn_of_old_runtime()
+    with open_lab() as lab:
+        cells = list(_run(lab, plan, peers, setup))
     click.echo(as_markdown(setup, cells))
     if json_path:
         json_path.write_text(as_json(setup, cells))

@@ -3,11 +3,10 @@
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from http.client import HTTPException
 
 import click
 
-from loadtest.lab import Lab, VoidRun, open_lab
+from loadtest.lab import Lab, open_lab
 
 HEADER = "| Figure | Measured | Target | Notes |\n|---|---|---|---|"
 
@@ -32,12 +31,8 @@ class Figure:
 def report(run: Callable[[Lab], Iterable[Figure]]) -> None:
     """Prints each figure as it is measured. Exits with 1 if one is missed, and with 2 if the run is void."""
     missed = False
-    try:
-        with open_lab() as lab:
-            for figure in run(lab):
-                click.echo(figure)
-                missed |= figure.missed
-    except (VoidRun, OSError, HTTPException) as error:
-        click.echo(f"The run is void: {error}", err=True)
-        sys.exit(2)
+    with open_lab() as lab:
+        for figure in run(lab):
+            click.echo(figure)
+            missed |= figure.missed
     sys.exit(missed)

@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from http.client import HTTPException
 from pathlib import Path
 
+import click
+
 Command = Sequence[str | Path]
 
 START_TIMEOUT = 30  # Seconds. Python's imports take two or three on a busy core.
@@ -22,8 +24,13 @@ STOP_TIMEOUT = 3  # Seconds. Nothing is in flight by then, so a longer drain sav
 STOCK_OPENSSL = {"OPENSSL_CONF": os.devnull}
 
 
-class VoidRun(Exception):
+class VoidRun(click.ClickException):
     """The run cannot give an honest figure. The message says why."""
+
+    exit_code = 2
+
+    def format_message(self) -> str:
+        return f"the run is void: {self.message}"
 
 
 @dataclass(frozen=True)
@@ -96,7 +103,10 @@ def open_lab() -> Iterator[Lab]:
         for number in (signal.SIGTERM, signal.SIGHUP):
             cleanup.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
         folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="loadtest-"))
-        yield Lab(Path(folder), cores[0], cores[1], cleanup)
+        try:
+            yield Lab(Path(folder), cores[0], cores[1], cleanup)
+        except (OSError, HTTPException) as error:
+            raise VoidRun(str(error)) from error
 
 
 def pinned(core: int, command: Command) -> Command:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import click
 
-from loadtest.lab import STOCK_OPENSSL, Lab, Process, VoidRun, open_lab, pinned
+from loadtest.lab import STOCK_OPENSSL, Lab, Process, open_lab, pinned
 from loadtest.ramp import Mode, dns_name, service, start_ramp
 from loadtest.remote import start_remote
 
@@ -56,12 +56,9 @@ def main(aliases: int, html: Path, options: Sequence[str]) -> None:
     if not find_spec("locust"):
         raise click.ClickException("locust is missing: pip install --editable '.[load]'")
     html.unlink(missing_ok=True)  # An old report must not pass for this run's.
-    try:
-        with open_lab() as lab:
-            targets = start_targets(lab, aliases)
-            status = run_locust(lab, [*targets, "--users=10", "--only-summary", f"--html={html}", *options])
-    except VoidRun as error:
-        raise click.ClickException(str(error)) from error
+    with open_lab() as lab:
+        targets = start_targets(lab, aliases)
+        status = run_locust(lab, [*targets, "--users=10", "--only-summary", f"--html={html}", *options])
     if html.exists():
         click.echo(f"The report is {html}")
     sys.exit(status)

@@ -10,11 +10,10 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from http.client import HTTPException
 
 import click
 
-from loadtest.lab import VoidRun, open_lab
+from loadtest.lab import open_lab
 from loadtest.soak.faults import Faults
 from loadtest.soak.stage import Stage
 from loadtest.soak.traffic import GROUPS, MODES, Traffic
@@ -87,22 +86,18 @@ def soak(stage: Stage, seconds: int) -> list[Check]:
 @click.command(help=__doc__, context_settings={"show_default": True})
 @click.option("--seconds", type=click.IntRange(ROUND, 86_400), default=600, help="How long faults go on.")
 def main(seconds: int) -> None:
-    try:
-        with open_lab() as lab:
-            stage = Stage(lab)
-            click.echo(f"Warming up, then soaking for {seconds} s...", err=True)
-            start, cpu = time.monotonic(), time.process_time()
-            checks, traffic = soak(stage, seconds), stage.traffic
-            share = (time.process_time() - cpu) / (time.monotonic() - start)
-            click.echo(
-                f"{seconds} s: {len(traffic.visits)} connections, {len(traffic.sizes)} exchanges, "
-                f"{sum(traffic.sizes) >> 20} MiB checked. Clients and remote took {share:.0%} of a core.\n\n"
-                "| Check | Found | Verdict |\n|---|---|---|"
-            )
-            click.echo("\n".join(map(str, checks)))
-    except (VoidRun, OSError, HTTPException) as error:
-        click.echo(f"The run is void: {error}", err=True)
-        sys.exit(2)
+    with open_lab() as lab:
+        stage = Stage(lab)
+        click.echo(f"Warming up, then soaking for {seconds} s...", err=True)
+        start, cpu = time.monotonic(), time.process_time()
+        checks, traffic = soak(stage, seconds), stage.traffic
+        share = (time.process_time() - cpu) / (time.monotonic() - start)
+        click.echo(
+            f"{seconds} s: {len(traffic.visits)} connections, {len(traffic.sizes)} exchanges, "
+            f"{sum(traffic.sizes) >> 20} MiB checked. Clients and remote took {share:.0%} of a core.\n\n"
+            "| Check | Found | Verdict |\n|---|---|---|"
+        )
+        click.echo("\n".join(map(str, checks)))
     sys.exit(not all(check.met for check in checks))
 
 

@@ -7,7 +7,7 @@ BUILT_FROM := pyproject.toml $(wildcard egress_proxy/connection/compiled/*.[ch])
 INSTALL = rm -f egress_proxy/connection/compiled/_core.$$($(BIN)/python -c 'import sys; print(sys.implementation.cache_tag)')*.so \
 	&& $(BIN)/pip install --quiet --editable
 
-.PHONY: demo test test-pure test-cluster lint test-oldest compare loadtest clean
+.PHONY: demo test test-pure test-cluster lint test-oldest compare footprint scale soak loadtest clean
 
 demo: $(VENV)/.installed
 	$(BIN)/egress-proxy demo
@@ -15,11 +15,12 @@ demo: $(VENV)/.installed
 test: $(VENV)/.dev
 	$(BIN)/pytest -n 3 --dist loadfile --ignore tests/cluster
 
-# The tests of the data path again, without its compiled part. These scenarios are about what surrounds it.
-NOT_FORWARDING := access address_guard alias_files api_server ca_folder leaf_renewal policy remote_ca routing workers
+# The tests of the data path again, without its compiled part. CI runs them on the oldest Python, so the
+# model's come along. The scenarios left out are slow, and mostly about what surrounds the data path.
+AROUND := alias_files api_server ca_folder leaf_renewal policy remote_ca routing workers
 test-pure: $(VENV)/.dev
-	EGRESS_PROXY_PURE_PYTHON=1 $(BIN)/pytest -n 3 --dist loadfile tests/connection tests/scenarios tests/services \
-		$(NOT_FORWARDING:%=--ignore tests/scenarios/test_%.py)
+	EGRESS_PROXY_PURE_PYTHON=1 $(BIN)/pytest -n 3 --dist loadfile \
+		tests/connection tests/model tests/scenarios tests/services $(AROUND:%=--ignore tests/scenarios/test_%.py)
 
 # Installs the chart in the throwaway cluster that KUBECONFIG names.
 TESTS ?= tests/cluster
@@ -39,10 +40,14 @@ test-oldest:
 	sed -n '/^dependencies/,/^]/s/ *"\(.*\)>=\(.*\)",.*/\1==\2/p' pyproject.toml > .venv-oldest/bounds.txt
 	PIP_CONSTRAINT=.venv-oldest/bounds.txt $(MAKE) test VENV=.venv-oldest
 
-compare: $(VENV)/.installed
-	$(BIN)/python -m loadtest.compare
+# For these, LOAD holds more options; LOAD=--help lists them.
+compare footprint: $(VENV)/.installed
+	$(BIN)/python -m loadtest.$@ $(LOAD)
 
-# LOAD holds more options, such as LOAD='--users 50 --scenario download'.
+# These two borrow the tests' API server.
+scale soak: $(VENV)/.dev
+	$(BIN)/python -m loadtest.$@ $(LOAD)
+
 loadtest: $(VENV)/.load
 	$(BIN)/python -m loadtest.local $(LOAD)
 

@@ -136,7 +136,8 @@ class Connection:
             record.protocol = speech.protocol_name(opening, self._rewriter)
         del steps.deadlines.at[self._scope]
         self._relayed = True
-        return await steps.relay.carry(client, remote, self._rewriter, is_postgresql)
+        sealed = opening.wire is Wire.TLS and not opened
+        return await steps.relay.carry(client, remote, self._rewriter, is_postgresql and sealed)
 
     async def _identify(self) -> Scope | None:
         router, record = self._steps.router, self._record

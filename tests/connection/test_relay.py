@@ -37,7 +37,7 @@ async def carry(nursery):
     nursery.start_soon(poller.run)
 
     async def run(legs, rewriter, endings):
-        endings.send_nowait(await outcome.acapture(relay.carry, *legs, rewriter, postgresql=False))
+        endings.send_nowait(await outcome.acapture(relay.carry, *legs, rewriter, sealed_postgresql=False))
 
     async def start(rewriter=None):
         pairs = [[stack.enter_context(end) for end in socket.socketpair(type=NONBLOCKING)] for _ in range(2)]

@@ -101,12 +101,14 @@ def test_a_slow_reader_loses_nothing_when_the_remote_closes(link, path):
     assert received == BODY * 8
 
 
-@pytest.mark.parametrize("version", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3], ids=["1.2", "1.3"])
+@pytest.mark.parametrize("tls_1_2_cipher", [None, "AESGCM", "CHACHA20"])
 @pytest.mark.parametrize("name", ["postgresql.shop.svc", "opaque.shop.svc"])
-def test_a_reset_after_the_remotes_close_notify_is_no_failure(proxy, remote, name, version):
+def test_a_reset_after_the_remotes_close_notify_is_no_failure(proxy, remote, name, tls_1_2_cipher):
     """PostgreSQL ends so, because it closes without reading the client's close_notify."""
     context = tls_context(roots(proxy))
-    context.maximum_version = version
+    if tls_1_2_cipher:
+        context.maximum_version = ssl.TLSVersion.TLSv1_2
+        context.set_ciphers(tls_1_2_cipher)
     remote.forget()
     with connect_tls(proxy, name, context=context) as client:
         client.send(b"ask")
@@ -120,21 +122,40 @@ def test_a_reset_after_the_remotes_close_notify_is_no_failure(proxy, remote, nam
         assert proxy.logged(client)["result"] == "ok"
 
 
-def test_a_reset_after_postgresqls_close_notify_is_a_failure_if_it_cuts_an_upload(proxy, remote):
+@pytest.mark.parametrize(("path", "fin"), [("postgresql", False), ("passthrough", True), ("opaque", False)])
+def test_a_reset_after_the_remotes_goodbye_is_a_failure_if_it_cuts_an_upload(proxy, remote, path, fin):
     remote.forget()
-    with connect_tls(proxy, "postgresql.shop.svc") as client:
+    with connect_tls(proxy, f"{path}.shop.svc") as client:
         client.send(b"ask")
         server = remote.accept()
         assert server.read(3) == b"ask"
         server.send(b"answer")
         assert client.read(6) == b"answer"
         server.half_close()
+        if fin:
+            server.socket.shutdown(socket.SHUT_WR)
         assert client.read_to_end() == b""
         client.socket.settimeout(0.3)
         with pytest.raises(TimeoutError):  # every buffer on the way is full
             client.send(BODY * 64)
         server.abort()
         assert proxy.logged(client)["result"] == "reset"
+
+
+def test_a_reset_after_a_postgresql_reply_in_the_clear_is_a_failure_whatever_its_size(lab):
+    start_up = b"\0\0\0\x08\0\3\0\0"
+    reply = b"C\0\0\0\x11CREATE TABLE\0Z\0\0\0\5I"  # 24 bytes, as an alert is
+    remote = lab.add(Remote(()))
+    alias = service("shop/plain", {5432: remote.port}, app_protocol="postgresql", claim_ports="true")
+    with lab.serve(alias, ports=[5432]) as proxy, connect(proxy, 5432) as client:
+        client.send(start_up)
+        server = remote.accept()
+        assert server.read(len(start_up)) == start_up
+        server.send(reply)
+        assert client.read(24) == reply
+        server.abort()
+        line = proxy.logged(client)
+        assert (line["protocol"], line["result"]) == ("postgresql", "reset")
 
 
 @every_path

@@ -26,10 +26,10 @@ class Relay:
         self._draining = False
 
     async def carry(
-        self, client: Leg, remote: Leg, rewriter: Rewriter | None, postgresql: bool
+        self, client: Leg, remote: Leg, rewriter: Rewriter | None, sealed_postgresql: bool
     ) -> Refusal | None:
         """None if both sides ended cleanly. Otherwise the cause, and the sockets are to be reset."""
-        flow = Flow(client, remote, rewriter, postgresql)
+        flow = Flow(client, remote, rewriter, sealed_postgresql)
         self._flows.add(flow)
         try:
             flow.start()

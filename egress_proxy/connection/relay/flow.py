@@ -23,21 +23,21 @@ class Flow:
         "ending",
         "kept_alive",
         "over",
-        "postgresql",
         "remote",
         "rewriter",
+        "sealed_postgresql",
         "task",
         "unsent",
         "untouched",
     )
 
-    def __init__(self, client: Leg, remote: Leg, rewriter: Rewriter | None, postgresql: bool) -> None:
+    def __init__(self, client: Leg, remote: Leg, rewriter: Rewriter | None, sealed_postgresql: bool) -> None:
         now = monotonic()
         self.client, self.remote = Side(self, client, now), Side(self, remote, now)
         self.client.tie(client.fd, self.remote, client.cipher, rewriter.up if rewriter else None, rewriter)
         self.remote.tie(remote.fd, self.client, remote.cipher, rewriter.down if rewriter else None, rewriter)
         self.rewriter = rewriter
-        self.postgresql = postgresql
+        self.sealed_postgresql = sealed_postgresql  # inside TLS that we do not open
         self.untouched = not (rewriter or client.cipher or remote.cipher)
         self.kept_alive = False
         self.over = False
@@ -102,11 +102,11 @@ class Flow:
             return False
         if self.rewriter and (idle := self.rewriter.idle) is not None:
             return idle
-        if leaver is client or remote.ended:
+        if leaver is client:
             return True
         # PostgreSQL sends its close_notify and closes with the client's unread, which resets. Sealed, a
         # fatal alert looks the same, so no other protocol gets the benefit of the doubt.
-        if self.postgresql and self.untouched and remote.last in ALERT_SIZES:
+        if remote.ended or (self.sealed_postgresql and remote.last in ALERT_SIZES):
             return remote.lost + remote.leg.unsent() <= GOODBYE
         return client.ended and client.other_had > 0 and remote.received - client.other_had <= GOODBYE
 

@@ -105,7 +105,7 @@ def open_lab() -> Iterator[Lab]:
         folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="loadtest-"))
         try:
             yield Lab(Path(folder), cores[0], cores[1], cleanup)
-        except (OSError, HTTPException) as error:
+        except (OSError, HTTPException, AssertionError) as error:  # The helpers lent by the tests assert.
             raise VoidRun(str(error)) from error
 
 

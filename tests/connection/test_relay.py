@@ -18,6 +18,7 @@ from egress_proxy.connection.poller import Poller
 from egress_proxy.connection.relay import Relay
 from egress_proxy.connection.relay.side import LARGE, Side
 from egress_proxy.model.results import Result
+from tests.support.ciphers import session
 from tests.support.waiting import PATIENCE
 
 NONBLOCKING = socket.SOCK_STREAM | socket.SOCK_NONBLOCK
@@ -39,15 +40,27 @@ async def carry(nursery):
     async def run(legs, rewriter, endings):
         endings.send_nowait(await outcome.acapture(relay.carry, *legs, rewriter, sealed_postgresql=False))
 
-    async def start(rewriter=None):
-        pairs = [[stack.enter_context(end) for end in socket.socketpair(type=NONBLOCKING)] for _ in range(2)]
+    async def start(rewriter=None, ciphers=(None, None), pair=lambda: socket.socketpair(type=NONBLOCKING)):
+        pairs = [pair(), pair()]
+        legs = [Leg(poller, stack.enter_context(near)) for near, _ in pairs]
+        legs[0].cipher, legs[1].cipher = ciphers
         endings, ending = trio.open_memory_channel(1)
-        nursery.start_soon(run, [Leg(poller, near) for near, _ in pairs], rewriter, endings)
+        nursery.start_soon(run, legs, rewriter, endings)
         await trio.testing.wait_all_tasks_blocked()
-        return *(trio.socket.from_stdlib_socket(far.dup()) for _, far in pairs), ending
+        return *(stack.enter_context(trio.socket.from_stdlib_socket(far)) for _, far in pairs), ending
 
     with ExitStack() as stack:
         yield start
+
+
+def narrow_tcp_pair():
+    """The first end can send the second only a few KiB before that must read."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1)
+        near = socket.create_connection(listener.getsockname())
+        near.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1)
+        near.setblocking(False)
+        return near, listener.accept()[0]
 
 
 async def passes(writer, reader, data):
@@ -82,6 +95,23 @@ async def test_a_sink_that_breaks_during_a_splice_leaves_nothing_for_the_next_fl
     assert await passes(next_client, next_remote, b"mine")
     remote.shutdown(socket.SHUT_WR)
     assert (await ending.receive()).unwrap().result is Result.RESET
+
+
+@pytest.mark.parametrize("goodbye", [False, True])
+@pytest.mark.parametrize("leaver", ["client", "remote"])
+async def test_a_reset_that_loses_the_end_of_a_finished_stream_is_a_failure(carry, leaver, goodbye):
+    (clients_tls, front), (back, remotes_tls) = session(), session()
+    client, remote, ending = await carry(ciphers=(front, back), pair=narrow_tcp_pair)
+    ends = [(client, clients_tls), (remote, remotes_tls)]
+    (leaving, leaving_tls), (sending, sending_tls) = ends if leaver == "client" else reversed(ends)
+    await leaving.send(bytes(leaving_tls.seal(b"all")) + (leaving_tls.close_notify() if goodbye else b""))
+    await trio.testing.wait_all_tasks_blocked(0.01)
+    await sending.send(bytes(sending_tls.seal(bytes(LARGE))) + sending_tls.close_notify())
+    await trio.testing.wait_all_tasks_blocked(0.01)
+    assert front.closed + back.closed == 1 + goodbye and not ending.statistics().current_buffer_used
+    leaving.close()  # with bytes unread, which resets
+    refusal = (await ending.receive()).unwrap()
+    assert refusal and refusal.result is Result.RESET and leaver in refusal.detail
 
 
 @pytest.mark.parametrize(("up", "error"), [(lambda _: 1 / 0, ZeroDivisionError), (lambda _: 7, TypeError)])

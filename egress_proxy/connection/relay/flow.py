@@ -69,6 +69,9 @@ class Flow:
         """After anything but a plain forward: are we done, and if not, what is each socket watched for?"""
         client, remote = self.client, self.remote
         if client.ended and remote.ended and not (client.leg.backlog or remote.leg.backlog):
+            for side in client, remote:
+                if side.broken and side.undelivered() > GOODBYE:  # its backlog was dropped, not drained
+                    return self.aborted(side, side.broken)
             cut_short = self.rewriter and self.rewriter.truncated
             self.finish(
                 outcome.Value(Refusal(Result.RESET, "the response was cut short") if cut_short else None)
@@ -98,16 +101,18 @@ class Flow:
     def completed(self, leaver: Side) -> bool:
         """Whether the client had what it came for when `leaver` broke off."""
         client, remote = self.client, self.remote
-        if not remote.received or client.lost + client.leg.unsent() > GOODBYE:
+        if not remote.received or client.undelivered() > GOODBYE:
             return False
         if self.rewriter and (idle := self.rewriter.idle) is not None:
             return idle
         if leaver is client:
             return True
+        if remote.undelivered() > GOODBYE:
+            return False
         # PostgreSQL sends its close_notify and closes with the client's unread, which resets. Sealed, a
         # fatal alert looks the same, so no other protocol gets the benefit of the doubt.
         if remote.ended or (self.sealed_postgresql and remote.last in ALERT_SIZES):
-            return remote.lost + remote.leg.unsent() <= GOODBYE
+            return True
         return client.ended and client.other_had > 0 and remote.received - client.other_had <= GOODBYE
 
     def finish(self, result: outcome.Outcome[Refusal | None]) -> None:

@@ -75,6 +75,10 @@ class Side(Lane):
             self.other.send(scratch[:size])
         self.large = size >= LARGE
 
+    def undelivered(self) -> int:
+        """What it would never get if the connection ended now."""
+        return self.lost + self.leg.unsent()
+
     def crash(self, error: Exception) -> None:
         self.flow.finish(outcome.Error(error))
 

@@ -2,7 +2,7 @@
 
 import os
 import ssl
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,18 +29,21 @@ class Usage:
 class Stage:
     def __init__(self, lab: Lab) -> None:
         self.cluster = start_cluster(lab)
-        around = lab.cleanup.enter_context(servers.Lab(lab.folder))
-        self.dns = around.dns
-        self.dns.ttls["flaky.remote.test"] = 1
         self.remote = lab.cleanup.enter_context(closing(Remote()))
         self.cluster.run(pod("shop/client"), POD_ADDRESS)
         for group in GROUPS:
             for mode in MODES:
                 self.cluster.create(self.alias(group, mode))
         source = ["--kubeconfig", self.cluster.kubeconfig]
-        self.ramp = around.serve(source=source, flags=[f"--workers={WORKERS}", *FLAGS])
-        lab.cleanup.callback(self._drain)
-        self.ramp.wait_for_event("worker started", WORKERS)
+        # Closing a dead ramp asserts. Here that voids the run; later, in the lab's cleanup, it fails it.
+        with ExitStack() as starting:
+            around = starting.enter_context(servers.Lab(lab.folder))
+            self.dns = around.dns
+            self.dns.ttls["flaky.remote.test"] = 1
+            self.ramp = around.serve(source=source, flags=[f"--workers={WORKERS}", *FLAGS])
+            starting.callback(self._drain)
+            self.ramp.wait_for_event("worker started", WORKERS)
+            lab.cleanup.push(starting.pop_all())
         context = ssl.create_default_context(cafile=roots(self.ramp))
         self.traffic = Traffic(self.ramp.address(443)[1], self.ramp.address(80)[1], context)
 

@@ -76,7 +76,7 @@ class Side(Lane):
         self.large = size >= LARGE
 
     def undelivered(self) -> int:
-        """What it would never get if the connection ended now."""
+        """Bytes for it that were dropped or are still to be sent. Those in flight do not count."""
         return self.lost + self.leg.unsent()
 
     def crash(self, error: Exception) -> None:

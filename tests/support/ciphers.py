@@ -3,19 +3,16 @@
 import ssl
 from functools import cache
 
-import trustme
-
 from egress_proxy.connection.cipher import Cipher
+from tests.support.remotes import PUBLIC_CA, server_context
 
 
 @cache
 def contexts():
     """A client's and a server's."""
-    ca = trustme.CA()
-    client, server = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    ca.configure_trust(client)
-    ca.issue_cert("remote.test").configure_cert(server)
-    return client, server
+    client = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    PUBLIC_CA.configure_trust(client)
+    return client, server_context(PUBLIC_CA.issue_cert("remote.test"))
 
 
 def session():

@@ -101,18 +101,16 @@ def test_a_slow_reader_loses_nothing_when_the_remote_closes(link, path):
     assert received == BODY * 8
 
 
-@pytest.mark.parametrize(
-    ("path", "tls_1_2_cipher"),
-    [("opaque", None), ("postgresql", None), ("postgresql", "AESGCM"), ("postgresql", "CHACHA20")],
-)
-def test_a_reset_after_the_remotes_close_notify_is_no_failure(proxy, remote, path, tls_1_2_cipher):
+@pytest.mark.parametrize("tls_1_2_cipher", [None, "AESGCM", "CHACHA20"])
+@pytest.mark.parametrize("name", ["postgresql.shop.svc", "opaque.shop.svc"])
+def test_a_reset_after_the_remotes_close_notify_is_no_failure(proxy, remote, name, tls_1_2_cipher):
     """PostgreSQL ends so, because it closes without reading the client's close_notify."""
     context = tls_context(roots(proxy))
     if tls_1_2_cipher:
         context.maximum_version = ssl.TLSVersion.TLSv1_2
         context.set_ciphers(tls_1_2_cipher)
     remote.forget()
-    with connect_tls(proxy, f"{path}.shop.svc", context=context) as client:
+    with connect_tls(proxy, name, context=context) as client:
         client.send(b"ask")
         server = remote.accept()
         assert server.read(3) == b"ask"

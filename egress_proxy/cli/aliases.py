@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from egress_proxy.cli import options
+from egress_proxy.model.access import enforced
 from egress_proxy.model.alias import Alias
 from egress_proxy.model.facts import Facts
 from egress_proxy.model.names import AliasId
@@ -78,7 +79,7 @@ def _verdict(
 def _callers(facts: Facts, alias: Alias) -> list[str]:
     """The namespaces that may call it."""
     owner = alias.id.namespace
-    if not (facts.identifies and facts.policy.enforced):
+    if not (facts.identifies and enforced(facts, alias)):
         return ["*"]
     others = () if facts.table.imported(alias) else alias.allow_namespaces
     if "*" in others and facts.policy.forbids_export(owner, "*"):

@@ -88,8 +88,12 @@ class AliasReconciler:
         self.facts.put(Kind.SERVICE, alias_id, seen and seen.service)
         self._secrets.service_changed(alias_id, seen and seen.service, seen.uid if seen else "")
         after = self.facts.table.get(alias_id)
-        if before != after and any(alias and alias.claim_ports for alias in (before, after)):
-            self._review_namespace(alias_id.namespace)  # a rival's claim may now stand, or fall
+        if before != after:  # a claim may now stand, or fall: here, and wherever it is imported
+            table = self.facts.table
+            touched = [alias for alias in (before, after, *table.importing(alias_id)) if alias]
+            claimed = (each for each in touched if each.claim_ports or table.has_claims(each.id.namespace))
+            for namespace in {alias.id.namespace for alias in claimed}:
+                self._review_namespace(namespace)
         affected = self.facts.table if alias_id == self.ramp else self.facts.table.importing(alias_id)
         self._review([alias_id, *(alias.id for alias in affected)])
 

@@ -1,14 +1,20 @@
-"""Who may use an alias. Each answer is None for yes."""
+"""Who may use an alias, and which alias a port belongs to."""
 
-from egress_proxy.model.alias import Alias
+from egress_proxy.model.alias import Alias, Protocol
 from egress_proxy.model.callers import EVERYTHING, Scope
 from egress_proxy.model.facts import Facts
 from egress_proxy.model.names import AliasId
 from egress_proxy.model.results import Reason
+from egress_proxy.model.route import WEB_PORTS
+
+
+def enforced(facts: Facts, alias: Alias) -> bool:
+    """`enforcement: report` relaxes nothing for an alias with a Secret: what a key did cannot be undone."""
+    return facts.policy.enforced or bool(alias.secrets or facts.table.followed(alias).secrets)
 
 
 def denial(facts: Facts, scope: Scope | None, alias: Alias) -> Reason | None:
-    """With no `scope` callers have no identity, and everyone may."""
+    """Why the caller may not use the alias. With no `scope` callers have no identity, and everyone may."""
     if not scope:
         return None
     table, ours = facts.table, alias.id.namespace == scope.namespace
@@ -37,8 +43,30 @@ def import_denial(facts: Facts, alias: Alias) -> Reason | None:
 
 def claimants(facts: Facts, port: int, namespace: str | None) -> list[Alias]:
     """An import that is not granted claims nothing."""
-    found = facts.table.claiming(port, namespace)
-    return [alias for alias in found if not (facts.policy.enforced and import_denial(facts, alias))]
+    return [alias for alias in facts.table.claiming(port, namespace) if _granted(facts, alias)]
+
+
+def contenders(facts: Facts, claimant: Alias, port: int, scope: Scope | None = None) -> list[Alias]:
+    """The aliases whose clients the claim would capture: those of its namespace, and the caller's links."""
+    nearby = facts.table.listing(port, claimant.id.namespace)
+    linked = filter(None, map(facts.table.get, (scope and scope.links) or ()))
+    nearby += [alias for alias in linked if not denial(facts, scope, alias)]
+    return [alias for alias in nearby if captures(facts, claimant, alias, port)]
+
+
+def captures(facts: Facts, claimant: Alias, other: Alias, port: int) -> bool:
+    """Whether what a client meant for `other` could go to the claimant's remote."""
+    ours, theirs = facts.table.followed(claimant), facts.table.followed(other)
+    claimed, listed = ours.port(port), theirs.port(port)
+    if ours.id == theirs.id or not (claimed and listed and theirs.ports and _granted(facts, other)):
+        return False
+    # An HTTP client names its alias, and a name beats the claim if the ramp waits to hear it.
+    is_http = listed.protocol is Protocol.HTTP or (not listed.protocol and port in WEB_PORTS)
+    return not is_http or bool(claimed.protocol and claimed.protocol.server_speaks_first)
+
+
+def _granted(facts: Facts, alias: Alias) -> bool:
+    return not (enforced(facts, alias) and import_denial(facts, alias))
 
 
 def _consent(facts: Facts, alias: Alias, consumer: str) -> Reason | None:

@@ -1,6 +1,6 @@
 """`otherHosts: report`: a real name that has no alias passes through, and is logged."""
 
-from egress_proxy.model.access import denial
+from egress_proxy.model.access import denial, enforced
 from egress_proxy.model.alias import Alias
 from egress_proxy.model.callers import Scope
 from egress_proxy.model.facts import Facts
@@ -21,7 +21,7 @@ def other_host(facts: Facts, scope: Scope | None, name: str, port: int) -> Route
     # Even under `enforcement: report`: it is all that keeps this from being an open proxy.
     if cause := facts.policy.forbids(scope.namespace, name):
         raise Refusal(Result.DENIED, *cause)
-    if facts.policy.enforced and (alias := _bounding(facts, scope, name)):
+    if alias := _bounding(facts, scope, name):
         cause = Reason(
             f"{name} is the remote of {alias.id}, which has allow-requests or rate-limit",
             f"dial {alias.id.long_names(())[0]}",
@@ -37,6 +37,6 @@ def _bounding(facts: Facts, scope: Scope, name: str) -> Alias | None:
     for origin in table.bounding(name):
         for alias in origin, *table.importing(origin.id):
             ours = alias.id.namespace == scope.namespace or alias.id in linked
-            if ours and not denial(facts, scope._replace(links=None), alias):
+            if ours and enforced(facts, alias) and not denial(facts, scope._replace(links=None), alias):
                 return alias
     return None

@@ -3,7 +3,7 @@
 from textwrap import shorten
 from typing import NamedTuple
 
-from egress_proxy.model.access import claimants, import_denial
+from egress_proxy.model.access import captures, claimants, contenders, enforced, import_denial
 from egress_proxy.model.alias import Alias, Mode, Port, Protocol
 from egress_proxy.model.facts import Facts, Inside
 from egress_proxy.model.names import LABEL, AliasId, is_address
@@ -32,8 +32,8 @@ def _is_readable(origin: Alias, port: Port) -> bool:
 
 def readiness(facts: Facts, alias: Alias, ramp: AliasId | None = None) -> Readiness:
     """All that can be told with no look-up. `ramp` is its Service, if that is known."""
-    imported = facts.table.imported(alias)
-    if imported and imported.namespace != alias.id.namespace and facts.identifies and facts.policy.enforced:
+    imported, enforce = facts.table.imported(alias), enforced(facts, alias)
+    if imported and imported.namespace != alias.id.namespace and facts.identifies and enforce:
         # One answer whether it is closed or missing, as on the wire.
         absent = not (alias.problem or facts.table.get(imported) or imported in facts.inside)
         if import_denial(facts, alias) or (absent and ramp):
@@ -48,10 +48,10 @@ def readiness(facts: Facts, alias: Alias, ramp: AliasId | None = None) -> Readin
     if cause := stale_client_cert(facts, origin):
         return Readiness("ClientCertExpired", str(cause))
     for host in (*origin.remote_names, *origin.also_hosts):
-        if facts.policy.enforced and (cause := facts.policy.forbids(origin.id.namespace, host)):
+        if enforce and (cause := facts.policy.forbids(origin.id.namespace, host)):
             return Readiness("HostDenied", str(cause))
     if (
-        (origin.credentials or (origin.bounded and facts.policy.enforced))
+        (origin.credentials or (origin.bounded and enforce))
         and origin.ports
         and not any(_is_readable(origin, port) for port in origin.ports)
     ):
@@ -60,13 +60,9 @@ def readiness(facts: Facts, alias: Alias, ramp: AliasId | None = None) -> Readin
             f"its {'credentials' if origin.credentials else 'bounds'} refuse what the ramp cannot read "
             "as HTTP, and that is every port; set egress-proxy/mode to reencrypt, and an HTTP appProtocol",
         )
-    for port in origin.ports if alias.claim_ports else ():
-        if rivals := [
-            other.id for other in claimants(facts, port.number, alias.id.namespace) if other != alias
-        ]:
-            return Readiness(
-                "ClaimConflict", f"{rivals[0]} claims port {port.number} too, so neither gets it"
-            )
+    for port in origin.ports:
+        if conflict := _claim_conflict(facts, alias, port.number):
+            return Readiness("ClaimConflict", f"{conflict}; give one of them another port, with a targetPort")
     if ramp:
         if not (service := facts.inside.get(ramp)):
             return Readiness("NoRamp", f"the ramp's Service, {ramp}, does not exist")
@@ -88,6 +84,17 @@ def readiness(facts: Facts, alias: Alias, ramp: AliasId | None = None) -> Readin
     if ramp and (missing := _missing_ports(origin, facts.inside[ramp])):
         verdict = verdict.noting(f"port {missing[0]} is reached only by CONNECT")
     return verdict
+
+
+def _claim_conflict(facts: Facts, alias: Alias, port: int) -> str | None:
+    for other in claimants(facts, port, alias.id.namespace):
+        if alias.claim_ports and other.id != alias.id:
+            return f"{other.id} claims port {port} too, so neither gets it"
+        if captures(facts, other, alias, port):
+            return f"{other.id} claims port {port}, so a client that sends no name is refused"
+    if alias.claim_ports and (others := contenders(facts, alias, port)):
+        return f"{others[0].id} lists port {port} too, so a client that sends no name is refused"
+    return None
 
 
 def _missing_ports(origin: Alias, ramp: Inside) -> list[int]:

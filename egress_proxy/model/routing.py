@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
-from egress_proxy.model.access import claimants, denial
+from egress_proxy.model.access import claimants, contenders, denial, enforced
 from egress_proxy.model.alias import Alias, Mode, Protocol
 from egress_proxy.model.callers import Scope
 from egress_proxy.model.facts import Facts
@@ -43,10 +43,8 @@ def sole_claim(facts: Facts, scope: Scope | None, port: int) -> Route | None:
         route = find_route(facts, scope, None, port, Wire.RAW)
     except Refusal:
         return None
-    linked = filter(None, map(facts.table.get, (scope and scope.links) or ()))
-    rivals = facts.table.listing(port, scope.namespace if scope else None)
-    rivals += [alias for alias in linked if alias.ports and alias.port(port)]
-    return None if route.target.tls or any(alias.id != route.origin.id for alias in rivals) else route
+    shared = not scope and len(facts.table.listing(port, None)) > 1  # with no identity, all are its own
+    return None if route.target.tls or shared else route
 
 
 def find_route(facts: Facts, scope: Scope | None, name: str | None, port: int, wire: Wire) -> Route:
@@ -59,6 +57,9 @@ def find_route(facts: Facts, scope: Scope | None, name: str | None, port: int, w
         rivals = claimants(facts, port, scope.namespace if scope else None)
         if not (claimant := _only(rivals, Result.NO_NAME, f"claim port {port}")):
             raise Refusal(Result.NO_NAME, f"the client sent no name, and no alias claims port {port}")
+        if others := contenders(facts, claimant, port, scope):
+            clash = f"{claimant.id} claims port {port}, which {others[0].id} lists too"
+            raise Refusal(Result.NO_NAME, f"the client sent no name, and {clash}", "give one another port")
         return _through(facts, scope, claimant, port, wire)
 
     name = normalise(name)
@@ -105,7 +106,7 @@ def withdrawn(facts: Facts, scope: Scope | None, route: Route) -> Reason | None:
     alias, origin = facts.table.get(route.alias), facts.table.get(route.origin.id)
     if not alias or not origin:
         return Reason("the alias was deleted")
-    if not facts.policy.enforced:
+    if not (enforced(facts, alias) or enforced(facts, origin) or route.origin.secrets):
         return None
     as_routed = replace(
         alias, target=route.origin.id.long_names(())[0] if origin is not alias else route.target.host
@@ -194,12 +195,13 @@ def _through(
 ) -> Route:
     """Authorises first, so that no other refusal tells a stranger that the alias exists."""
     cause = cause or denial(facts, scope, alias)
+    enforce = enforced(facts, alias)
     try:
-        if not (cause and facts.policy.enforced):
+        if not (cause and enforce):
             route = _route(facts, alias, dialled, wire, real_name)
             if not (cause := cause or _forbidden_host(facts, route) or _unreadable(route, wire)):
                 return route
-            if not facts.policy.enforced:
+            if not enforce:
                 return replace(route, would_deny=cause)
         raise Refusal(Result.DENIED, *cause)
     except Refusal as refusal:
@@ -257,6 +259,6 @@ def _hosts(facts: Facts, alias: AliasId, origin: Alias) -> frozenset[str]:
     public = [f"{alias.name}.{alias.namespace}"]
     if origin.preserve_host:
         public += origin.target, origin.server_name or origin.target, *origin.also_hosts
-        if facts.policy.enforced:
+        if enforced(facts, origin):
             public = [host for host in public if not facts.policy.forbids(origin.id.namespace, host)]
     return frozenset([alias.name, *alias.long_names(facts.table.domains), *public])

@@ -41,6 +41,7 @@ class Table:
     def _keys(self, alias: Alias) -> Iterator[_Key]:
         yield "name", alias.id.name
         namespace = alias.id.namespace
+        yield from [("claims", namespace)] * alias.claim_ports
         if imported := self.imported(alias):
             yield from [("import", imported), ("import", imported, namespace), ("imports", namespace)]
             yield from [("claiming imports", namespace)] * alias.claim_ports
@@ -74,19 +75,20 @@ class Table:
         return self._aliases[next(iter(found))] if found else None
 
     def claiming(self, port: int, namespace: str | None = None) -> list[Alias]:
-        found = self._find(("claim", port, namespace))
-        for alias in self._find(("claiming imports", namespace)):
-            origin = self.get(self.imported(alias) or alias.id)
-            if origin and origin.ports and origin.port(port):
-                found.append(alias)
-        return found
+        return self._find(("claim", port, namespace)) + self._imports_of(port, "claiming imports", namespace)
 
     def listing(self, port: int, namespace: str | None) -> list[Alias]:
         """Those that name this port, themselves or through what they import."""
-        imports = self._find(("imports", namespace))
-        origins = [self.get(self.imported(alias) or alias.id) for alias in imports]
-        listed = [origin for origin in origins if origin and origin.ports and origin.port(port)]
-        return self._find(("port", port, namespace)) + listed
+        return self._find(("port", port, namespace)) + self._imports_of(port, "imports", namespace)
+
+    def _imports_of(self, port: int, *key: object) -> list[Alias]:
+        pairs = ((alias, self.followed(alias)) for alias in self._find(key))
+        return [
+            alias for alias, origin in pairs if origin is not alias and origin.ports and origin.port(port)
+        ]
+
+    def has_claims(self, namespace: str) -> bool:
+        return ("claims", namespace) in self._index
 
     def importing(self, alias_id: AliasId) -> Collection[Alias]:
         return self._find(("import", alias_id))
@@ -100,6 +102,10 @@ class Table:
     def imported(self, alias: Alias) -> AliasId | None:
         """The Service that `alias` points at, if its target is a name inside the cluster."""
         return parse_long_name(alias.target, self.domains)
+
+    def followed(self, alias: Alias) -> Alias:
+        """The alias that it imports, if there is one, or else itself. Either may be bad."""
+        return self.get(self.imported(alias) or alias.id) or alias
 
     def reencrypts(self, alias_id: AliasId) -> bool:
         """Whether a leaf for this name is in order."""

@@ -1,7 +1,6 @@
 # Two PostgreSQL servers share port 5432, told apart by the name that the client sends in TLS.
 #
 # psql "host=orders.shop.svc sslmode=verify-full sslrootcert=/var/run/egress-proxy/ca.crt channel_binding=disable"
-# psql's Ctrl-C sends no name, so it works only for this one, which claims the port.
 apiVersion: v1
 kind: Service
 metadata:
@@ -10,7 +9,6 @@ metadata:
   annotations:
     egress-proxy/mode: reencrypt
     egress-proxy/target: orders.db.example.com
-    egress-proxy/claim-ports: "true"
 spec:
   type: ExternalName
   externalName: egress-proxy.egress-system.svc.cluster.local

@@ -34,16 +34,16 @@ def test_what_the_ramp_cannot_read_is_refused(lab, bound):
     aliases = [
         service("shop/pay", {443: remote.port, 7000: remote.port}, claim_ports="true", **bound),
         reencrypt("shop/cache", {6379: remote.port}, app_protocol="redis", **bound),
-        reencrypt("shop/odd", {7000: remote.port}, **bound),
+        reencrypt("shop/odd", {7001: remote.port}, **bound),
     ]
-    with lab.serve(*aliases, ports=(443, 7000, 6379)) as proxy:
+    with lab.serve(*aliases, ports=(443, 7000, 7001, 6379)) as proxy:
         for name, port in (PAY, 443), ("remote.test", 443), ("cache.shop.svc", 6379):
             assert refusal(proxy, name, port)["result"] == "denied"
         with connect(proxy, 7000) as client:
             client.send(b"PING\r\n")
             assert proxy.logged(client)["result"] == "denied"
         assert remote.connections == []
-        with connect_tls(proxy, "odd.shop.svc", 7000) as client:  # only the handshake shows what this is
+        with connect_tls(proxy, "odd.shop.svc", 7001) as client:  # only the handshake shows what this is
             line = proxy.logged(client)
         assert (line["result"], "appProtocol" in line["detail"]) == ("denied", True)
 

@@ -17,7 +17,7 @@ from tests.support.remotes import PUBLIC_CA
 from tests.support.services import reencrypt, service
 from tests.support.tenants import RANGES, within
 
-PASSING, CONTESTED, BANKS, OPENED, TWO_GREET = range(7001, 7006)
+PASSING, CONTESTED, BANKS, OPENED, TWO_GREET, SHARED = range(7001, 7007)
 RIVALS = [service(f"shop/{name}", {CONTESTED: 1}, claim_ports="true") for name in ("left", "right")]
 ASKS_TOO_MUCH = reencrypt("shop/opened", {OPENED: 1}, app_protocol="mysql", claim_ports="true")
 
@@ -33,7 +33,8 @@ def proxy(lab):
         *example("redis", redis),
         *example("mysql", mariadb),
         service("shop/passing", {PASSING: redis}, claim_ports="true"),
-        reencrypt("shop/sessions", {6379: redis}),
+        reencrypt("shop/greedy", {SHARED: redis}, claim_ports="true"),
+        reencrypt("shop/sessions", {SHARED: redis}),
         *(reencrypt(f"shop/{name}", {CONTESTED: redis}, claim_ports="true") for name in ("left", "right")),
         reencrypt("bank/redis", {BANKS: redis, 6379: redis}, claim_ports="true", allow_namespaces="shop"),
         *(
@@ -42,7 +43,7 @@ def proxy(lab):
         ),
         ASKS_TOO_MUCH,
         flags=["--policy", policy],
-        ports=(6379, 3306, PASSING, CONTESTED, BANKS, OPENED, TWO_GREET),
+        ports=(6379, 3306, PASSING, CONTESTED, BANKS, OPENED, TWO_GREET, SHARED),
     )
 
 
@@ -85,8 +86,14 @@ def test_redis_cli_in_the_clear_is_lifted_to_tls(proxy, logged):
 
 
 def test_a_name_beats_the_claim(proxy, logged):
-    assert redis_cli(proxy, 6379, "--sni", "sessions.shop.svc", "ping") == "PONG"
+    assert redis_cli(proxy, SHARED, "--sni", "sessions.shop.svc", "ping") == "PONG"
     logged(alias="shop/sessions", result="ok")
+
+
+def test_a_password_that_may_be_for_another_alias_reaches_no_claimant(proxy, logged):
+    assert "PONG" not in redis_cli(proxy, SHARED, "ping", tls=False)
+    detail = logged(result="no_name", remote_address=None)["detail"]
+    assert "shop/sessions lists too; give one another port" in detail
 
 
 def test_a_claim_counts_only_in_its_own_namespace(proxy, logged):

@@ -19,7 +19,8 @@ from tests.support.waiting import PATIENCE, wait_for
 
 ORDERS, REPORTS = "orders.shop.svc.cluster.local", "reports.db.example.com"
 LEDGER = "ledger.shop.svc"
-PASSING, UNCLAIMED = 5433, 5434  # a passthrough alias claims the first; on 5432, orders does
+PASSING, UNCLAIMED, CLAIMED = 5433, 5434, 5435  # a passthrough alias claims the first; SOLE, the last
+SOLE = "sole.shop.svc"
 USES_TLS = "select ssl from pg_stat_ssl where pid = pg_backend_pid()"
 WHO = "select client_dn from pg_stat_ssl where pid = pg_backend_pid()"
 both_openings = pytest.mark.parametrize("opening", ["postgres", "direct"])
@@ -55,12 +56,13 @@ def proxy(lab, server, old):
     return lab.serve(
         *example("postgresql", server.port),
         service("shop/own", {PASSING: server.port}, claim_ports="true"),
+        reencrypt("shop/sole", {CLAIMED: server.port}, app_protocol="postgresql", claim_ports="true"),
         reencrypt("shop/bare", {UNCLAIMED: server.port}),
         reencrypt("shop/impostor", {5432: server.port}, "other.remote.test"),
         reencrypt("shop/old", {5432: old.port}),
         ledger(server),
         certificate("first"),
-        ports=(5432, PASSING, UNCLAIMED),
+        ports=(5432, PASSING, UNCLAIMED, CLAIMED),
     )
 
 
@@ -112,8 +114,8 @@ def test_a_large_result_arrives_whole(psql, host):
 
 
 def test_tls_with_no_name_goes_to_the_claimant(psql, logged):
-    assert printed(psql(ORDERS, sslsni=0)) == "t"
-    logged(sni=None, alias="shop/orders", result="ok")
+    assert printed(psql(SOLE, CLAIMED, sslsni=0)) == "t"
+    logged(sni=None, alias="shop/sole", result="ok")
 
 
 @both_openings
@@ -130,7 +132,7 @@ def test_a_refused_tls_client_gets_an_alert(psql, logged, opening, host, alert, 
     logged(sni=host, result=result)
 
 
-@pytest.mark.parametrize(("port", "result"), [(UNCLAIMED, "no_name"), (5432, "bad_opening")])
+@pytest.mark.parametrize(("port", "result"), [(UNCLAIMED, "no_name"), (CLAIMED, "bad_opening")])
 def test_a_plaintext_client_that_cannot_be_served_prints_why(psql, logged, port, result):
     complaint = printed(psql(ORDERS, port, sslmode="disable"))
     assert "FATAL:  egress-proxy: This connection needs TLS." in complaint
@@ -187,7 +189,7 @@ def interrupted(psql, server, host, port, **options):
 
 @both_openings
 @pytest.mark.parametrize(
-    ("host", "port", "alias"), [(ORDERS, 5432, "shop/orders"), ("own.shop.svc", PASSING, "shop/own")]
+    ("host", "port", "alias"), [(SOLE, CLAIMED, "shop/sole"), ("own.shop.svc", PASSING, "shop/own")]
 )
 def test_ctrl_c_cancels_the_query_when_the_alias_claims_its_port(
     psql, server, logged, opening, host, port, alias

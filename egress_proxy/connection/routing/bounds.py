@@ -5,6 +5,7 @@ from itertools import product
 
 from egress_proxy.connection.http.message import FieldNames, Request
 from egress_proxy.connection.routing.buckets import Buckets
+from egress_proxy.model.access import enforced
 from egress_proxy.model.alias import Alias
 from egress_proxy.model.facts import Facts
 from egress_proxy.model.rate import Share
@@ -75,6 +76,7 @@ class Bounds:
             self._bucket, self._share = self._facts.buckets[origin.id], rate.share(self._facts.ramp_count)
 
     def _deny(self, cause: Reason) -> None:
-        if self._facts.policy.enforced:
+        facts, route = self._facts, self._route
+        if route.origin.secrets or enforced(facts, facts.table.get(route.alias) or route.origin):
             raise Refusal(Result.DENIED, *cause, status=403)
         self.would_deny = self.would_deny or cause

@@ -89,7 +89,6 @@ class FaultyPool:
             receive(connection, call)
 
     def unmet(self, voids=False):
-        reuse.excuse_crossed_posts(self.traffic.visits, self.remote.arrivals)
         checks = [
             *judge_traffic(self.traffic, self.remote, 0),
             *reuse.judge_reuse(self.traffic, self.remote.arrivals),
@@ -132,23 +131,19 @@ def test_the_soak_finds_a_connection_that_changed_namespace(pool, second, unmet)
 
 @pytest.mark.parametrize("in_flight", [0, 10], ids=["close arrived", "close on its way"])
 @pytest.mark.parametrize(
-    ("up", "fresh", "excused"), [(0, 60, True), (0, 0, False), (None, 60, False)], ids=["POST", "late", "GET"]
+    ("up", "unmet"), [(0, ["POSTs on such a connection"]), (None, [])], ids=["POST", "GET"]
 )
-def test_an_idle_close_excuses_only_a_post_on_a_fresh_connection(
-    pool, monkeypatch, in_flight, up, fresh, excused
-):
+def test_an_idle_close_excuses_nothing(pool, monkeypatch, in_flight, up, unmet):
     monkeypatch.setattr(soak_remote, "LONGEST_IDLE", 0)
     monkeypatch.setattr(soak_remote, "CLOSE_IN_FLIGHT", in_flight)
-    monkeypatch.setattr(reuse, "FRESH", fresh)
     call = Call("shop", up, 100)
     with pool.connect(soak_remote.CLOSING_NAME) as connection:
         pool.carry(connection, Call("shop", None, 100))
         time.sleep(0.3)  # For the remote to decide, which does not show while its close is on the way.
         pool.carry(connection, call)
         wait_for(lambda: len(pool.remote.arrivals) == 2)
-    assert pool.unmet() == ([] if excused else ["Failures that no fault explains"])
-    other = "POST" if call.method == "GET" else "GET"
-    assert pool.unmet(voids=True) == [f"{other}s that an idle close crossed"]
+    assert pool.unmet() == ["Failures that no fault explains", *unmet]
+    assert pool.unmet(voids=True) == []
 
 
 def test_the_soak_finds_a_remote_connection_that_is_never_given_up(pool, monkeypatch):

@@ -10,7 +10,7 @@ from egress_proxy.certs.leaves import Leaf
 from egress_proxy.connection.base import BaseConnection
 from egress_proxy.connection.downstream import protocol, refuse
 from egress_proxy.connection.downstream.tls import accept
-from egress_proxy.connection.http.http1_pooled import PooledHttp1, Trial
+from egress_proxy.connection.http.http1_pooled import PooledHttp1
 from egress_proxy.connection.io.fibers import Interrupted, in_trio, take_turn
 from egress_proxy.connection.io.socket import Socket
 from egress_proxy.connection.relay.rewriter import Rewriter
@@ -21,7 +21,7 @@ from egress_proxy.connection.upstream.lease import Lease
 from egress_proxy.connection.upstream.pool import PoolKey
 from egress_proxy.model.alias import Protocol
 from egress_proxy.model.callers import Caller, Scope
-from egress_proxy.model.results import Outcome, Result
+from egress_proxy.model.results import Outcome, Refusal, Result
 from egress_proxy.model.route import Route, Wire
 
 HOLD = 5.0  # seconds to wait for a Pod to own an address; a kubelet takes one or two to publish it
@@ -58,7 +58,7 @@ class Connection(BaseConnection):
             caller = record.caller_namespace or client.address
             key = PoolKey(caller, lease.target, (route.alias, self._port, opened, *offer))
             routed = partial(router.still_routes, scope, detector.name, self._port, detector.wire, route)
-            remote = remote or await lease.take(steps.pool, key)
+            remote = remote or await lease.take(steps.pool, key, client)
         elif self._question and (upstream := self._question.take(lease.target)):
             remote = lease.adopt(upstream)
         remote = remote or await lease.connect(
@@ -84,15 +84,17 @@ class Connection(BaseConnection):
         # Relay to the end, and keep the remote if it can serve again.
         rewriter = None
         if not is_postgresql and protocol.is_http(detector, route, self._port, opened, agreed):
-            trial = Trial(lease.idle.since, remote.is_quiet) if lease.idle else None
-            rewriter = requests.read(opened, agreed, bool(key), trial)
+            rewriter = requests.read(opened, agreed, bool(key), lease.trial)
         record.protocol = "postgresql" if is_postgresql else protocol.protocol_name(detector, rewriter)
         requests.hold_to_alias(edited=router.changes != changes)
         outcome = await self._relay(remote, rewriter, is_postgresql and detector.wire is Wire.TLS)
         if key and isinstance(rewriter, PooledHttp1):
-            outcome = outcome or await self._relay(await self._redial(lease, rewriter, offer), rewriter)
+            if not outcome:
+                if lease.trial and not (lease.trial.sent or remote.received or client.ended):
+                    lease.give_back(steps.pool, key, routed, None, False)  # it may yet serve another
+                outcome = await self._relay(await self._redial(lease, rewriter, offer), rewriter)
             if rewriter.reusable:
-                lease.give_back(steps.pool, key, routed, rewriter.remote_timeout)
+                lease.give_back(steps.pool, key, routed, rewriter.remote_timeout, rewriter.private)
         return outcome
 
     async def _detect(self, scope: Scope | None) -> bool:
@@ -155,14 +157,21 @@ class Connection(BaseConnection):
             self._requests.fall_back(self._take(replace(self._route, target=target)))
 
     async def _redial(self, lease: Lease, http: PooledHttp1, offer: list[str]) -> Socket:
-        """In place of a connection from the pool that is closed, or too old to risk. It happens only once."""
+        """In place of a connection from the pool that failed, or that the request may not use."""
+        is_repeat = bool(lease.trial and lease.trial.sent)
+        self._check_awaited(is_repeat)
         self._relayed, self._detector.wire = False, Wire.HTTP  # a failure is told as any other in connecting
         if self._route:
             self._allow_to_connect(self._route, http.may_fall_back)
         remote = await lease.replace([name for name in offer if name != "h2"], http.may_fall_back)
+        self._check_awaited(is_repeat)
         self._follow(lease)
         remote.write(http.start_over())
         return remote
+
+    def _check_awaited(self, is_repeat: bool) -> None:
+        if is_repeat and not self._client.is_open():
+            raise Refusal(Result.RESET, "a request had no answer: the client closed first")
 
     async def _claimant_has_tls(self) -> bool:
         claim = self._steps.router.sole_claim(self._caller.scope if self._caller else None, self._port)

@@ -17,7 +17,7 @@ from itertools import product
 import click
 
 from loadtest.soak.faults import Faults
-from loadtest.soak.reuse import excuse_crossed_posts, judge_reuse
+from loadtest.soak.reuse import judge_reuse
 from loadtest.soak.stage import Stage
 from loadtest.soak.traffic import GROUPS, HTTP_MODES, MODES, PODS, Traffic
 from loadtest.soak.verdict import Check, judge_extras, judge_faults, judge_traffic, judge_usage
@@ -94,7 +94,6 @@ def soak(stage: Stage, seconds: int) -> list[Check]:
     rest = come_to_rest(stage)
     with suppress(TimeoutError):  # The verdict says what never came back.
         wait_for(lambda: all(check.met for check in judge_usage(before, stage.usage())), timeout=10)
-    excuse_crossed_posts(stage.traffic.visits, stage.remote.arrivals)
     return [
         *judge_traffic(stage.traffic, stage.remote, start),
         *judge_reuse(stage.traffic, stage.remote.arrivals),

@@ -16,7 +16,7 @@ from tests.support.remotes import ALIAS_NAMES, OWN_NAMES, PUBLIC_CA, server_cont
 from tests.support.waiting import background
 
 CLOSING_NAME = "shared.remote.test"
-LONGEST_IDLE = 3  # Seconds. Closes fall on both sides of the second within which a POST may reuse.
+LONGEST_IDLE = 3  # Seconds. A little longer than the clients' pauses, so that closes fall among them.
 # Seconds for which a close is on its way, as from a distant remote. On loopback none would cross a request.
 CLOSE_IN_FLIGHT = 0.4
 DAWDLE = 0.1  # Seconds before a response whose client has left, in which another could take its connection.

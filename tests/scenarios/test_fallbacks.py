@@ -9,7 +9,6 @@ from contextlib import closing
 import pytest
 import trustme
 
-from egress_proxy.connection.http.http1_pooled import FRESH
 from egress_proxy.connection.upstream.failures import MEMORY
 from egress_proxy.model.postgresql import SSL_REQUEST
 from tests.support.clients import connect, connect_tls, roots, tls_context
@@ -251,11 +250,10 @@ def test_nor_does_one_that_the_pool_would_repeat(lab):
     assert pair.backup.connections == []
 
 
-def test_a_post_that_meets_a_stale_connection_arrives_once_at_the_fallback(lab):
+def test_a_post_that_meets_a_used_connection_arrives_once_at_the_fallback(lab):
     pair = Pair(lab, "stale")
     old = pair.pooled()
     pair.stop_listening()
-    time.sleep(FRESH + 0.1)  # so that a POST is not risked on it
     with pair.client() as client:
         fields = "Content-Length: 6", f"Origin: http://{pair.host}", "Connection: close"
         client.send(request(pair.host, *fields, line="POST /pay HTTP/1.1") + b"amount")
@@ -267,10 +265,20 @@ def test_a_post_that_meets_a_stale_connection_arrives_once_at_the_fallback(lab):
     assert (reply.body, reply["location"]) == (b"paid", f"http://{pair.host}/receipt")
     line = pair.proxy.wait_for_line(2)
     assert (line["result"], line["remote"], line["reused"]) == ("ok", pair.authority, False)
+    old.half_close()
     assert old.read_to_end() == b""
-    with pair.client() as client:  # the next bytes there are the next client's
+
+
+def test_a_request_that_a_vanished_target_never_got_goes_to_the_fallback(lab):
+    pair = Pair(lab, "vanished")
+    pair.pooled().drop_packets()
+    pair.stop_listening()
+    with pair.client() as client:
         client.send(request(pair.host))
-        assert read_message(server).line == "GET / HTTP/1.1"
+        server = pair.backup.accept()
+        assert read_message(server)["host"] == pair.authority
+        server.send(response(b"backup"))
+        assert read_message(client).body == b"backup"
 
 
 def test_a_name_that_vanishes_while_its_connection_is_pooled_fails_no_request(lab):

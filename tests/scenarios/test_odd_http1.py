@@ -1,5 +1,7 @@
 """HTTP/1 that real clients put up with, tried directly and through the ramp."""
 
+import http.client
+
 import botocore.awsrequest
 import botocore.httpsession
 import pytest
@@ -9,6 +11,7 @@ from tests.support.clients import connect
 from tests.support.messages import Message, get, head, read_message, request, response
 from tests.support.remotes import Remote
 from tests.support.services import service
+from tests.support.waiting import PATIENCE
 
 CHUNKED = head("HTTP/1.1 200 OK", "Transfer-Encoding: chunked")
 REPLIES = {
@@ -36,6 +39,8 @@ class Odd(Remote):
             _, path, _ = asked.line.split()
             if path == "/login":
                 stream.send(response(b"", "Set-Cookie: a=b; Domain=remote.test; Path=/"))
+            elif path in ("/204", "/304"):
+                stream.send(head(f"HTTP/1.1 {path[1:]} None", "Transfer-Encoding: chunked") + b"0\r\n\r\n")
             elif asked.all("expect"):
                 stream.send(response(b"no", status="403 Forbidden"))
             else:
@@ -94,6 +99,26 @@ def test_a_spare_ending_that_crosses_the_next_request_is_dropped(lab, late):
         server.read_head(), server.read_head()
         server.send(CHUNKED + late + response(b"ok"))
         assert (client.read_head(), read_message(client).body) == (CHUNKED, b"ok")
+
+
+@both_ways
+@pytest.mark.parametrize("status", [204, 304])
+def test_http_client_reads_a_last_chunk_where_there_is_no_body(way, status):
+    client = http.client.HTTPConnection(*way.address, timeout=PATIENCE)
+    for path, expected in (f"/{status}", (status, b"")), ("/", (200, b"remote.test")):
+        client.request("GET", path, headers={"Host": way.name})
+        reply = client.getresponse()
+        assert (reply.status, reply.read()) == expected
+    client.close()
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+def test_a_request_for_an_https_url_is_not_sent_on_in_the_clear(proxy, is_first):
+    with connect(proxy) as client:
+        assert is_first or get(client, "pay").status == 200
+        client.send(request("pay", line="GET HTTPS://pay.shop.svc/x HTTP/1.1"))
+        reply = read_message(client)
+    assert (reply.status, b"in the clear" in reply.body) == (400, True)
 
 
 @both_ways

@@ -5,13 +5,12 @@ Each test plays both the clients and the remote, through an alias of its own.
 
 import itertools
 import resource
+import socket
 import ssl
-import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from egress_proxy.connection.http.http1_pooled import FRESH
-from egress_proxy.connection.relay.flow import CROSSING
 from egress_proxy.connection.upstream.pool import MAX_PER_CALLER
 from tests.support.both_ways import way_to
 from tests.support.clients import connect, connect_tls, roots, tls_context
@@ -20,7 +19,7 @@ from tests.support.proxy import write_manifests
 from tests.support.remotes import HttpRemote, Remote
 from tests.support.services import reencrypt, service
 from tests.support.tenants import RANGES, within
-from tests.support.waiting import wait_for
+from tests.support.waiting import background, wait_for
 
 NAMES = (f"alias-{number}" for number in itertools.count())
 POST = "POST / HTTP/1.1"
@@ -49,14 +48,14 @@ class Scene:
         self.proxy, self.remote, self.host = proxy, remote, f"{name}.shop.svc"
         self.alias = f"shop/{name}"
 
-    def client(self, port=80, namespace="shop"):
+    def client(self, port=80, namespace="shop", source=None):
         if port == 443:
-            return connect_tls(self.proxy, self.host, source=within(namespace))
-        return connect(self.proxy, port, within(namespace))
+            return connect_tls(self.proxy, self.host, source=source or within(namespace))
+        return connect(self.proxy, port, source or within(namespace))
 
-    def used(self, *fields, reply=None, port=80, line="GET / HTTP/1.1"):
+    def used(self, *fields, reply=None, port=80, line="GET / HTTP/1.1", source=None):
         """The remote's end of a new connection, on which one client has come and gone."""
-        with self.client(port) as client:
+        with self.client(port, source=source) as client:
             client.send(request(self.host, *fields, line=line))
             server = self.remote.accept()
             server.read_head()
@@ -72,14 +71,15 @@ class Scene:
 
     def reuses(self, server, **options):
         """Serves one more client, and says whether that went over `server`."""
+        dialled, lines = len(self.remote.connections), len(self.proxy.access_log(alias=self.alias))
         with self.client(**options) as client:
             client.send(request(self.host))
             self.wait_for_request()
-            used = self.remote.accept() if self.remote.connections[-1] is not server else server
+            used = self.remote.accept() if len(self.remote.connections) > dialled else server
             used.read_head()
             used.send(response(b"second"))
             assert read_message(client).body == b"second"
-        assert self.proxy.logged(client)["reused"] == (used is server)
+        assert self.proxy.wait_for_line(lines + 1, alias=self.alias)["reused"] == (used is server)
         return used is server
 
 
@@ -149,6 +149,7 @@ def test_connection_close_is_honoured_and_not_passed_on(scene, port):
     ("fields", "reply"),
     [
         (["Authorization: NTLM TlRMTVNT"], None),
+        (["Authorization: Kerberos YII="], None),
         (["Authorization: Basic eA==", "authorization: negotiate YII="], None),
         ([], response(b"", "WWW-Authenticate: Negotiate", "WWW-Authenticate: Basic", status="401 No")),
         ([], response(b"", "Connection: keep-alive, close")),
@@ -160,6 +161,7 @@ def test_connection_close_is_honoured_and_not_passed_on(scene, port):
     ],
     ids=[
         "NTLM",
+        "Kerberos",
         "Negotiate",
         "challenged",
         "close",
@@ -194,6 +196,48 @@ def test_a_response_that_its_client_left_reaches_nobody_else(scene, sent):
     assert not scene.reuses(server)
 
 
+@pytest.mark.parametrize("login", ["Authorization: Basic eDp5", "Cookie: session=1"])
+def test_one_that_carried_a_login_stays_with_that_client(scene, login):
+    server = scene.used(login, source=(source := within("shop")))
+    assert scene.reuses(server, source=source)
+    assert not scene.reuses(server)
+
+
+@pytest.mark.parametrize("framing", ["Content-Length: 9", "Transfer-Encoding: chunked"])
+def test_one_that_carried_a_body_is_not_kept(scene, framing):
+    with scene.client() as client:
+        body = b"card=4242" if "Length" in framing else b"0\r\n\r\n"
+        for message in request(scene.host, framing, line=POST) + body, request(scene.host):
+            client.send(message)
+        server = scene.remote.accept()
+        server.read_head(), server.read(len(body)), server.read_head()
+        server.send(response() * 2)
+        read_message(client), read_message(client)
+    assert server.read_to_end() == b""
+
+
+def test_a_body_that_http_server_did_not_read_reaches_no_other_client(lab):
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def do_POST(self):
+            self.wfile.write(response(status="401 Unauthorized"))
+
+        def do_GET(self):
+            self.wfile.write(response(b"mine"))
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as site:
+        background(site.serve_forever)
+        with serve(lab, service("shop/pay", {80: site.server_port})) as proxy:
+            with connect(proxy) as client:
+                client.send(request("pay", "Content-Length: 9", line=POST) + b"card=4242")
+                assert read_message(client).status == 401
+            proxy.logged(client)
+            with connect(proxy) as client:
+                assert get(client, "pay").body == b"mine"
+        site.shutdown()
+
+
 def test_a_byte_while_idle_retires_it(scene):
     server = scene.used()
     server.send(response(b"for nobody", status="408 Request Timeout"))
@@ -204,25 +248,92 @@ def test_the_remotes_keep_alive_timeout_is_obeyed(scene):
     assert scene.used(reply=response(b"", "Keep-Alive: max=9, timeout=1")).read_to_end() == b""
 
 
+FAILURES = {
+    "close": lambda server: server.close(),
+    "reset": lambda server: server.abort(),
+    "408": lambda server: server.send(response(b"", status="408 Request Timeout")),
+    "408 in pieces": lambda server: [server.send(bytes([byte])) for byte in b"HTTP/1.1 408"],
+    "no response": lambda server: server.send(b"idle for too long"),
+    "half a status": lambda server: (server.send(b"HTTP/1."), server.close()),
+}
+
+
 @pytest.mark.parametrize("port", [443, 80])
-@pytest.mark.parametrize("leave", ["close", "abort"])
-@pytest.mark.parametrize("half_closed", [False, True])
-def test_a_get_that_crosses_the_remotes_close_is_sent_again(scene, port, leave, half_closed):
+@pytest.mark.parametrize("failure", FAILURES)
+def test_a_get_that_crosses_the_remotes_goodbye_is_sent_again(scene, port, failure):
     server = scene.used(port=port)
     with scene.client(port) as client:
         client.send(request(scene.host))
-        if half_closed:
-            client.half_close()
         sent = server.read_head()
-        getattr(server, leave)()
+        FAILURES[failure](server)
         with scene.remote.accept() as second:
             assert second.read_head() == sent
-            if half_closed:
-                assert second.read_to_end() == b""
             second.send(response(b"again"))
             assert read_message(client).body == b"again"
     line = scene.proxy.logged(client)
     assert (line["result"], line["reused"], line["requests"]) == ("ok", False, 1)
+
+
+def test_a_response_that_comes_a_byte_at_a_time_is_relayed(scene):
+    server = scene.used(port=443)
+    with scene.client(443) as client:
+        client.send(request(scene.host))
+        server.read_head()
+        for byte in response(b"slow", status="404 Not Found"):
+            server.send(bytes([byte]))
+        assert read_message(client).body == b"slow"
+
+
+def test_what_is_pipelined_waits_until_the_connection_has_proved_good(scene):
+    server = scene.used()
+    with scene.client() as client:
+        client.send(request(scene.host))
+        server.read_head()
+        client.send(request(scene.host, "Content-Length: 0", line=POST))
+        server.half_close()
+        assert server.read_to_end() == b""
+        with scene.remote.accept() as second:
+            assert [read_message(second).line for _ in range(2)] == ["GET / HTTP/1.1", POST]
+
+
+def test_a_client_that_has_half_closed_gets_a_new_connection(scene):
+    scene.used()
+    with scene.client() as client:
+        client.socket.send(request(scene.host), socket.MSG_MORE)  # so that the FIN comes with it
+        client.half_close()
+        with scene.remote.accept() as second:
+            second.read_head()
+            second.send(response(b"whole"))
+        assert read_message(client).body == b"whole"
+
+
+def fill(scene, count):
+    """The remote's ends of that many connections that are now in the pool."""
+    clients, servers = [scene.client() for _ in range(count)], []
+    for client in clients:
+        client.send(request(scene.host))
+        servers.append(scene.remote.accept())
+    for client, server in zip(clients, servers, strict=True):
+        server.read_head()
+        server.send(response())
+        with client:
+            read_message(client)
+        scene.proxy.logged(client)
+    return servers
+
+
+@pytest.mark.parametrize("client_does", ["give up", "wait"])
+def test_the_first_that_is_silent_retires_the_rest(scene, client_does):
+    *rest, latest = fill(scene, 3)
+    with scene.client() as client:
+        client.send(request(scene.host))
+        latest.read_head()
+        if client_does == "give up":
+            client.abort()
+        assert [each.read_to_end() for each in rest] == [b"", b""]
+        if client_does == "wait":  # it may only be slow
+            latest.send(response(b"late"))
+            assert read_message(client).body == b"late"
 
 
 def test_only_once(scene):
@@ -238,39 +349,30 @@ def test_only_once(scene):
     assert (scene.proxy.logged(client)["result"], len(scene.remote.connections)) == ("reset", dialled)
 
 
-@pytest.mark.parametrize(
-    ("line", "body", "answer"),
-    [(POST, b"", b""), (POST, b"x", b""), ("PUT / HTTP/1.1", b"x", b""), ("GET / HTTP/1.1", b"", b"H")],
-    ids=["POST", "POST with a body", "PUT with a body", "a byte of a response"],
-)
-def test_nothing_else_is_sent_twice(scene, line, body, answer):
-    scene.used()
+def test_a_get_whose_response_has_begun_is_not_sent_again(scene):
+    server, dialled = scene.used(), len(scene.remote.connections)
     with scene.client() as client:
-        client.send(request(scene.host, f"Content-Length: {len(body)}", line=line) + body)
-        scene.wait_for_request()
-        server, dialled = scene.remote.connections[-1], len(scene.remote.connections)
-        assert read_message(server).body == body
-        server.send(answer)
+        client.send(request(scene.host))
+        server.read_head()
+        server.send(b"HTTP/1.1 200 OK\r\n")
         server.close()
         client.read_to_end()
     assert (scene.proxy.logged(client)["result"], len(scene.remote.connections)) == ("reset", dialled)
 
 
 @pytest.mark.parametrize("port", [443, 80])
-@pytest.mark.parametrize("waits", ["before connecting", "after connecting"])
-def test_a_post_gets_no_connection_that_has_been_idle_for_a_second(scene, port, waits):
-    stale, body = scene.used(port=port), bytes(range(256)) * 1000
-    time.sleep(FRESH * (waits == "before connecting"))
+@pytest.mark.parametrize(("line", "size"), [(POST, 0), (POST, 256_000), ("PUT / HTTP/1.1", 1)])
+def test_what_cannot_be_sent_again_gets_a_new_connection_and_leaves_the_used_one(scene, port, line, size):
+    used, body = scene.used(port=port), b"x" * size
     with scene.client(port) as client:
-        time.sleep(FRESH * (waits == "after connecting"))
-        client.send(request(scene.host, f"Content-Length: {len(body)}", line=POST) + body)
+        client.send(request(scene.host, f"Content-Length: {size}", line=line) + body)
         with scene.remote.accept() as server:
             assert read_message(server).body == body
-            server.send(response(b"made"))
+            server.send(response(b"made", "Connection: close"))
             assert read_message(client).body == b"made"
-    assert stale.read_to_end() == b""
-    scene.proxy.logged(client)
+    assert not scene.proxy.logged(client)["reused"]
     assert scene.proxy.metric("remote_connections_total", alias=scene.alias, reused="true") == 0
+    assert scene.reuses(used, port=port)
 
 
 def test_a_close_between_the_handshake_and_the_request_goes_unnoticed(scene):
@@ -279,7 +381,7 @@ def test_a_close_between_the_handshake_and_the_request_goes_unnoticed(scene):
         server.send(response(b"", status="408 Request Timeout"))
         server.close()
         with scene.remote.accept() as second:
-            client.send(request(scene.host, "Content-Length: 0", line=POST))
+            client.send(request(scene.host))
             second.read_head()
             second.send(response(b"made"))
             assert read_message(client).body == b"made"
@@ -299,33 +401,32 @@ def test_what_a_remote_does_during_the_clients_handshake_is_seen_before_the_requ
                 client.send(outgoing.read())
                 incoming.write(client.receive())
         server.send(response(b"for nobody")) if meanwhile == "answers" else server.close()
-        tls.write(request(scene.host, "Content-Length: 0", line=POST))
+        tls.write(request(scene.host))
         client.send(outgoing.read())
-        assert read_message(scene.remote.accept()).line == POST
+        assert read_message(scene.remote.accept()).line == "GET / HTTP/1.1"
 
 
-def test_a_request_that_its_client_gave_up_on_is_not_sent_again(scene):
+@pytest.mark.parametrize("failure", ["close", "reset", "408"])
+def test_a_request_that_its_client_gave_up_on_is_not_sent_again(scene, failure):
     server, dialled = scene.used(), len(scene.remote.connections)
     with scene.client() as client:
-        client.send(request(scene.host))
+        client.send(request(scene.host, line="DELETE /order HTTP/1.1"))
         server.read_head()
-        time.sleep(CROSSING)
-    server.read_to_end()
-    server.close()
+    server.read_to_end()  # Node then closes too
+    FAILURES[failure](server)
     assert (scene.proxy.logged(client)["result"], len(scene.remote.connections)) == ("reset", dialled)
 
 
-def test_an_upload_goes_on_after_an_early_answer_to_a_client_that_said_close(scene):
+def test_connection_close_is_passed_on_where_nothing_would_be_kept(scene):
     with scene.client() as client:
         client.send(request(scene.host, "Connection: close", "Content-Length: 10", line=POST) + b"12345")
-        server = scene.remote.accept()
-        server.read_head()
-        server.send(response(status="202 Accepted"))
-        client.read_to_end()
-        client.send(b"67890" + request(scene.host, line="GET /never HTTP/1.1"))
-        assert server.read(10) == b"1234567890"
+        with scene.remote.accept() as server:
+            assert b"Connection: close" in server.read_head()
+            server.send(response(status="202 Accepted"))
+            read_message(client)
+            client.send(b"67890")
+            assert server.read(10) == b"1234567890"
     assert scene.proxy.logged(client)["result"] == "ok"
-    assert scene.reuses(server)
 
 
 def test_a_failed_second_dial_is_a_502(lab):

@@ -1,5 +1,6 @@
 """One end of a connection, plain or TLS, that can end in each of the ways a real peer does."""
 
+import ctypes
 import socket
 import ssl
 import struct
@@ -7,6 +8,8 @@ import threading
 from contextlib import suppress
 
 from tests.support.waiting import PATIENCE
+
+SO_ATTACH_FILTER = 26
 
 
 class Truncated(ConnectionError):
@@ -113,6 +116,12 @@ class Stream:
         """Ends with a reset."""
         self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         self.socket.close()
+
+    def drop_packets(self):
+        """As a host that has lost power does: nothing that comes is acknowledged, or refused."""
+        keep_nothing = ctypes.create_string_buffer(struct.pack("HBBI", 6, 0, 0, 0))  # BPF: return 0
+        program = struct.pack("HP", 1, ctypes.addressof(keep_nothing))
+        self.socket.setsockopt(socket.SOL_SOCKET, SO_ATTACH_FILTER, program)
 
     def _take(self, count):
         data = bytes(self._unread[:count])

@@ -30,11 +30,12 @@ class Http1:
     wants_new_remote = may_redial = False
 
     def __init__(self, exchange: Exchange) -> None:
-        self._exchange = exchange
+        self._exchange, self._cleartext = exchange, exchange.names.remote_scheme == b"http"
         self._requests = Framing(STRICT, self._request, None, self._flag)
         self._responses = Framing(LENIENT, self._response, self._response_ended, self._flag)
         self.up: Callable[[Bytes], Bytes] = self._requests.feed
-        self.down: Callable[[Bytes], Bytes] = self._responses.feed
+        self._read_responses: Callable[[Bytes], Bytes] = self._responses.feed
+        self.down = self._read_responses
         self._asked: deque[int] = deque()  # the kind of each request whose response has not begun
         self._sent = self._answered = 0
         self._expecting = False  # the latest request waits for a 100 before it sends its body
@@ -52,7 +53,7 @@ class Http1:
     def _request(self, head: bytes) -> bytes:
         if head[0] < 32 and not (head := head.lstrip(b"\r\n")):  # RFC 9112, 2.2
             return b""
-        request = parse_request(head)
+        request = parse_request(head, self._cleartext)
         try:
             self._exchange.on_request(self._sent + 1, request)
         except Refusal as refusal:
@@ -150,8 +151,8 @@ class Http1:
         if self.finished and requests.between_messages:
             requests.dropping = True
         data = b""
-        waits = self._closing or len(asked) >= MAX_PIPELINED or (asked and asked[-1] == _UPGRADE)
-        if requests.paused and not waits:
+        waits = self._closing or self.may_redial or len(asked) >= MAX_PIPELINED
+        if requests.paused and not waits and not (asked and asked[-1] == _UPGRADE):
             requests.paused = False
             data = requests.resume()
         refusals, self._refusals = self._refusals, b""
@@ -213,9 +214,15 @@ class Http1:
         request = len(self._latest_request.text) if self._latest_request else 0
         return self._exchange.held + request + sum(map(len, buffers))
 
+    def start_over(self) -> bytes:
+        """Returns what a new remote connection is to be sent first."""
+        self.wants_new_remote = False
+        return b""
+
     def wind_down(self) -> None:
         self._winding_down = True
 
     def release(self) -> None:
+        del self._read_responses
         self._requests.release()
         self._responses.release()

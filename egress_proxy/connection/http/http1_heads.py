@@ -34,7 +34,7 @@ _IN_REQUEST, _IN_RESPONSE = (
 )
 # After these upgrades a client could name any host again, out of our sight.
 _ESCAPES = re.compile(rb"h2|http|tls").search
-_UPGRADE = FieldNames([b"upgrade"])
+_UPGRADE, _TRANSFER_ENCODING = FieldNames([b"upgrade"]), FieldNames([b"transfer-encoding"])
 
 
 class _Head(Struct, gc=False):
@@ -77,7 +77,8 @@ class Http1Response(_Head):
     status: int
 
 
-def parse_request(head: bytes) -> Http1Request:
+def parse_request(head: bytes, cleartext: bool = False) -> Http1Request:
+    """`cleartext`: it would go on to the remote with no TLS."""
     if not (found := _REQUEST(head)):
         twice = head.lower().count(b"\nhost:") > 1
         raise bad_request("the request has two Host headers" if twice else "the request's head is malformed")
@@ -90,6 +91,8 @@ def parse_request(head: bytes) -> Http1Request:
     else:
         raise bad_request("the request has no Host header")
     if path[0] != 47 or (len(method) == 7 and method.upper() == b"CONNECT"):  # 47 is a slash
+        if cleartext and path[:6].lower() == b"https:":
+            raise bad_request("the request is for an https URL, and this port would send it on in the clear")
         authority, path = split_target(method, path)
         head, host = head[: found.start(2)] + path + head[found.end(2) :], authority or host
     request = Http1Request(head, 0, {}, method, path, host, minor)
@@ -144,6 +147,9 @@ def parse_response(head: bytes, to_head: bool) -> Http1Response | None:
     fields = dict(noted := _IN_RESPONSE(head.lower()))
     if status < 200 or status == 204 or status == 304 or to_head:
         length = ENDLESS if status == 101 else 0
+        if b"transfer-encoding" in fields and not to_head:
+            # Some clients would wait for a last chunk, and others would choke on one. So none is announced.
+            head = _TRANSFER_ENCODING.lines.sub(b"", head)
     elif b"transfer-encoding" in fields:
         length = CHUNKED if fields[b"transfer-encoding"].rstrip().endswith(b"chunked") else ENDLESS
     elif (

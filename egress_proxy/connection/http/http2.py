@@ -1,5 +1,7 @@
 """The relay's Rewriter for HTTP/2. Only header blocks change: data and flow control pass from end to end."""
 
+from itertools import takewhile
+
 from egress_proxy.connection.http import http2_framing as h2
 from egress_proxy.connection.http.exchange import ENTRY, Exchange
 from egress_proxy.connection.http.header_blocks import Blocks
@@ -237,7 +239,7 @@ class Http2:
         else:  # with no error, it only asks the client to send the rest on a new connection
             failure = Outcome(Result.RESET, f"the remote sent GOAWAY, with code {code}") if code else None
             self._ceiling, exchange.failure = stream, exchange.failure or failure
-            for unserved in [each for each in exchange.open if each > stream]:
+            for unserved in list(takewhile(lambda each: each > stream, reversed(exchange.open))):
                 exchange.on_end(unserved, Result.RESET)
 
     def _client_settings(self, flags: int, payload: bytes) -> bytes:

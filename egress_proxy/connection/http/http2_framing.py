@@ -44,9 +44,8 @@ def goaway(code: int, last: int = LAST_STREAM) -> bytes:
 def header_frames(kind: int, flags: int, stream: int, block: bytes) -> bytes:
     if len(block) <= FRAME_SIZE:
         return frame_header.pack(len(block) << 8 | kind, flags | END_HEADERS, stream) + block
-    return frame(kind, flags, stream, block[:FRAME_SIZE]) + header_frames(
-        CONTINUATION, 0, stream, block[FRAME_SIZE:]
-    )
+    first = frame(kind, flags & ~END_HEADERS, stream, block[:FRAME_SIZE])
+    return first + header_frames(CONTINUATION, 0, stream, block[FRAME_SIZE:])
 
 
 class Frames:

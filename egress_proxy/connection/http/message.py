@@ -10,7 +10,7 @@ Change = Callable[[bytes, bytes], bytes | None]  # a lower-case name and its val
 
 # HTTP/1's parser notes these in its one pass. Editing a field costs a search, so look here first.
 NOTED_IN_REQUESTS = frozenset(
-    b"content-length transfer-encoding upgrade expect connection authorization"
+    b"content-length transfer-encoding upgrade expect connection authorization cookie"
     b" origin referer destination".split()
 )
 NOTED_IN_RESPONSES = frozenset(

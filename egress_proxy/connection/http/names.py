@@ -14,7 +14,7 @@ IN_RESPONSES = FieldNames(
 )
 assert IN_REQUESTS <= NOTED_IN_REQUESTS and IN_RESPONSES <= NOTED_IN_RESPONSES
 
-_URL = re.compile(rb"(?:(https?):)?//([-\w.]+|\[[0-9a-f:.]+\])(?::([0-9]{1,5}))?(?=[/?#]|\s*\Z)", re.I)
+_URL = re.compile(rb"(?:(https?):)?//([-\w.]{1,254}|\[[0-9a-f:.]+\])(?::([0-9]{1,5}))?(?=[/?#]|\s*\Z)", re.I)
 _COOKIE_DOMAIN = re.compile(rb"(;[ \t]*domain[ \t]*=[ \t]*)\.?([-\w.]+)(?=\s*(?:;|\Z))", re.I)
 _DIGEST = re.compile(rb"(?:\A|,)\s*+digest\s", re.I).search
 # Where a value holds URLs among other things: group 1 leads up to one, and group 2 is it. A quoted

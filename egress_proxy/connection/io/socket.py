@@ -197,6 +197,10 @@ class Socket(SocketState):
         """The kernel has seen no FIN or reset, read or unread. Whoever sends the first FIN gets TIME_WAIT."""
         return not self.at_fin and self.raw.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1) == _ESTABLISHED
 
+    def is_open(self) -> bool:
+        """The other end has not ended in any way, so it is still there to read an answer."""
+        return not self.ended and self.is_established()
+
     def send_fin(self) -> None:
         self.shut, self.shut_first = True, bool(self.account) and self.is_established()
         try:

@@ -21,7 +21,6 @@ from egress_proxy.connection.relay.ending import ALERT_SIZES, Cause, Ending
 from egress_proxy.connection.relay.rewriter import Progress, Rewriter
 
 LARGE = 16 << 10  # a read of this size moves a passthrough direction to splice, and a smaller one back
-CROSSING = 0.5  # seconds; longer than a round trip
 _TLS_HANDSHAKE = b"\x16"
 
 
@@ -36,7 +35,7 @@ class Flow:
         client.peer, remote.peer = remote, client
         client.rewriter = remote.rewriter = rewriter
         client.rewrite, remote.rewrite = (rewriter.up, rewriter.down) if rewriter else (None, None)
-        self._started = client.active = remote.active = monotonic()
+        client.active = remote.active = monotonic()
         self.ending: Ending | None = None
         self._untouched = not (rewriter or client.tls or remote.tls)
         self._first_byte = client.early[:1]
@@ -89,12 +88,9 @@ class Flow:
         self.finish(Cause.REDIAL if self._may_redial(by) else Cause.ABORTED, by, error.with_traceback(None))
 
     def _may_redial(self, leaver: Socket) -> bool:
-        if leaver is self.client or not self.rewriter or not self.rewriter.may_redial:
-            return False
-        if not self.client.ended:
-            return True
-        # Later than this it did not cross the request: the client gave up, and the remote followed.
-        return self.rewriter.progress is Progress.AWAITING and monotonic() - self._started < CROSSING
+        """If the client has ended, the remote may only be following it."""
+        client = self.client
+        return leaver is not client and not client.ended and bool(self.rewriter and self.rewriter.may_redial)
 
     def crash(self, error: Exception) -> None:
         self.finish(Cause.CRASHED, error=error)

@@ -7,12 +7,13 @@ import trio
 
 from egress_proxy.connection.io.socket import Socket
 from egress_proxy.connection.relay.ending import Cause, judge
-from egress_proxy.connection.relay.flow import CROSSING, Flow
+from egress_proxy.connection.relay.flow import Flow
 from egress_proxy.connection.relay.rewriter import Progress, Rewriter
 from egress_proxy.model.results import Outcome
 
 # A client's own keepalives stop at the ramp, and NAT gateways forget a flow after as little as four minutes.
 KEEPALIVE = 60
+CROSSING = 0.5  # seconds for which a FIN is held back; longer than a round trip
 QUIET = 1.0  # seconds without a request, after which a draining ramp closes a kept-alive connection
 RETIRED = 20.0  # the same for one that is only to be replaced, where there is time to wait for a response
 

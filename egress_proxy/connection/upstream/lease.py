@@ -9,11 +9,12 @@ from time import monotonic
 import trio
 from msgspec.structs import replace
 
+from egress_proxy.connection.http.http1_pooled import Trial
 from egress_proxy.connection.io.fibers import in_trio
 from egress_proxy.connection.io.socket import Socket
 from egress_proxy.connection.upstream.connect import Connector, Upstream
 from egress_proxy.connection.upstream.failover import Failover
-from egress_proxy.connection.upstream.pool import Idle, Pool, PoolKey
+from egress_proxy.connection.upstream.pool import Idle, Owner, Pool, PoolKey
 from egress_proxy.model.results import Refusal
 from egress_proxy.model.route import Route
 from egress_proxy.report.access import Record
@@ -23,6 +24,7 @@ class Lease:
     socket: Socket | None = None
     alpn: str | None = None
     idle: Idle | None = None  # as it was in the pool
+    trial: Trial | None = None  # of that one
     _opened = 0.0
     _spent = 0.0  # of --connect-timeout, in asking the pool
 
@@ -38,18 +40,21 @@ class Lease:
         self._targets = route.fallbacks and (route.target, *route.fallbacks)
         self.target = failover.first(self._targets) if self._targets else route.target
 
-    async def take(self, pool: Pool, key: PoolKey) -> Socket | None:
-        if not (idle := await (self._take_in_time(pool, key) if self._targets else pool.take(key))):
+    async def take(self, pool: Pool, key: PoolKey, client: Socket) -> Socket | None:
+        who = self._record.caller_pod, client.address
+        if not (idle := await (self._take_in_time(pool, key, who) if self._targets else pool.take(key, who))):
             return None
         idle.upstream.socket.received = 0
+        self.trial = Trial(client, idle.upstream.socket)
+        pool.begin_trial(self.trial, key.target)
         return self.adopt(idle.upstream, idle)
 
     @in_trio
-    async def _take_in_time(self, pool: Pool, key: PoolKey) -> Idle | None:
+    async def _take_in_time(self, pool: Pool, key: PoolKey, who: Owner) -> Idle | None:
         """The pool looks the name up, and DNS that fails there must not keep the client from the others."""
         started = monotonic()
         with trio.move_on_after(self._failover.head_start(self._targets)), suppress(Refusal):
-            return await pool.take(key)
+            return await pool.take(key, who)
         self._failover.pass_over(self.target)
         self._spent = monotonic() - started
         return None
@@ -74,14 +79,16 @@ class Lease:
         self.socket, self._record.remote_address = remote, remote.address
 
     async def replace(self, offer: Sequence[str], fail_over: bool) -> Socket:
-        self.close(close_notify=True)
+        # A reset keeps the kernel from delivering later what the remote has not acknowledged yet.
+        lost = bool(self.socket and self.socket.aborted)
+        self.close(reset=lost, close_notify=not lost)
         self.idle, self._record.reused = None, False
         return await self.connect(offer, fail_over=fail_over)
 
     def give_back(
-        self, pool: Pool, key: PoolKey, still_routed: Callable[[], bool], timeout: int | None
+        self, pool: Pool, key: PoolKey, still_routed: Callable[[], bool], timeout: int | None, private: bool
     ) -> None:
-        """`timeout` is the one that the remote has just stated."""
+        """`timeout` is the one that the remote has just stated. `private`: it carried this client's login."""
         remote, before = self.socket, self.idle
         if not remote or not remote.untroubled:
             return
@@ -93,7 +100,8 @@ class Lease:
         if self._targets:
             key = replace(key, target=self.target)
         upstream = Upstream(remote, self.alpn, self.target)
-        if pool.put(Idle(pool, key, upstream, still_routed, self._opened, since, timeout)):
+        owner = (self._record.caller_pod, self._record.caller_address) if private else before and before.owner
+        if pool.put(Idle(pool, key, upstream, still_routed, self._opened, since, timeout, owner)):
             self.socket = None
         else:
             self.close(close_notify=True)
@@ -104,6 +112,9 @@ class Lease:
         self.close(reset)
 
     def close(self, reset: bool = False, close_notify: bool = False) -> None:
+        if self.trial and self.idle:
+            self.idle.pool.end_trial(self.trial)
+            self.trial = None
         if remote := self.socket:
             self._connector.close(self.target, remote, reset and not remote.shut, close_notify)
         self.socket = None

@@ -333,3 +333,17 @@ def test_the_remotes_reset_is_written_apart_from_the_response_before_it():
     assert bytes(http.down(SETTINGS + headers(response()) + body + reset)).endswith(body)
     assert http.needs_attention and http.has_more == (False, True)
     assert http.down(b"") == reset and http.has_more == (False, False)
+
+
+@pytest.mark.parametrize("size", [16_300, 20_000, 40_000])
+def test_a_block_that_leaves_larger_than_a_frame_ends_only_in_its_last(size):
+    http, large = rewriter(), (b"x-large", b"0" * size)  # with Huffman's code it comes smaller than it leaves
+    repeated = [(b"x-same", b"v" * 2000)] * 10
+    for stream, extra in (1, [large]), (3, repeated):
+        block = hpack.Encoder().encode([*request(), *extra])
+        parts = [block[at : at + 16384] for at in range(0, len(block), 16384)]
+        sent = [f.HeadersFrame(stream, parts[0]), *(f.ContinuationFrame(stream, part) for part in parts[1:])]
+        sent[-1].flags.add("END_HEADERS")
+        start = PREFACE * (stream == 1)
+        out = feed(http.up, start + b"".join(each.serialize() for each in sent)).removeprefix(start)
+        assert [fields for *_, fields in decoded(out)] == [[*request(REMOTE, b"https"), *extra]]

@@ -23,7 +23,7 @@ from tests.support.waiting import PATIENCE
 POLICY = {
     "callers": {SOURCES: "shop", "127.0.0.1/32": "shop", RANGES["bank"]: "bank", RANGES["ops"]: "ops"},
     "allowHosts": ["remote.test", "*.remote.test", "*.svc", "*.cluster.local"],
-    "namespaces": {"*": {"otherHosts": "report"}, "ops": {}},
+    "namespaces": {"*": {"otherHosts": "report"}, "ops": {"otherHosts": "refuse"}},
 }
 
 
@@ -225,7 +225,10 @@ def test_going_to_refuse_cuts_only_the_hosts_that_got_no_alias(lab, raw):
 
 @pytest.mark.parametrize("workers", [1, 2])
 def test_the_default_limit_is_each_namespaces_own(lab, raw, workers):
-    policy = POLICY | {"otherHosts": "report", "namespaces": {"*": {"maxConnections": 1}, "ops": {}}}
+    policy = POLICY | {
+        "otherHosts": "report",
+        "namespaces": {"*": {"maxConnections": 1}, "ops": {"maxConnections": 99}},
+    }
     with serve(lab, policy=policy, flags=["--workers", workers]) as proxy:
         held = [tunnel(proxy, f"a.remote.test:{raw.port}", each) for each in ("shop", "bank", "ops", "ops")]
         for _ in range(4):

@@ -13,6 +13,17 @@ LABEL = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 _HOST = re.compile(r"([a-z0-9_]([a-z0-9_-]{0,61}[a-z0-9_])?(\.(?!\Z)|\Z))+")
 # C resolvers read 127.1, 0x7f.1 and 2130706433 as addresses, so these are not safe as names.
 _ENDS_IN_NUMBER = re.compile(r"(\A|\.)([0-9]+|0x[0-9a-f]*)\Z")
+# From RFC 6761, common distributions' hosts files, and the clouds' names for their metadata servers.
+_WELL_KNOWN = {
+    name: address
+    for address, names in {
+        "127.0.0.1": "localhost localhost.localdomain localhost4 localhost4.localdomain4 loopback",
+        "::1": "localhost6 localhost6.localdomain6 ip6-localhost ip6-loopback ipv6-localhost ipv6-loopback",
+        "169.254.169.254": "metadata metadata.google.internal metadata.goog instance-data "
+        "instance-data.ec2.internal",
+    }.items()
+    for name in names.split()
+}
 
 
 class AliasId(NamedTuple):
@@ -51,10 +62,19 @@ def is_host_name(name: str) -> bool:
 
 def is_local_name(name: str, domains: Sequence[str]) -> bool:
     """Of the cluster or of this host, and so never a remote's."""
-    zones = "svc", "localhost", *domains
-    return (
-        "." not in name or name == "kubernetes.default" or f".{name}".endswith(tuple(f".{z}" for z in zones))
-    )
+    return "." not in name or name.endswith(".localhost") or is_cluster_name(name, domains)
+
+
+def is_cluster_name(name: str, domains: Sequence[str]) -> bool:
+    zones = tuple(f".{zone}" for zone in ("svc", *domains))
+    return name == "kubernetes.default" or f".{name}".endswith(zones)
+
+
+def fixed_address(host: str) -> str | None:
+    """The address that `host` has wherever it is resolved, if that can be told with no look-up."""
+    if is_address(host):
+        return host
+    return "127.0.0.1" if host.endswith(".localhost") else _WELL_KNOWN.get(host)
 
 
 def parse_host(text: str) -> str:
@@ -77,6 +97,7 @@ def parse_pattern(text: str) -> str:
 def patterns_for(name: str) -> Iterator[str]:
     """Every pattern that covers `name`, the most exact first."""
     yield name
+    name = name[-MAX_NAME - 2 :]  # no pattern is longer, and each turn copies what is left
     while name := name.partition(".")[2]:
         yield f"*.{name}"
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from egress_proxy.model.access import captures, claimants, contenders, enforced, import_denial
 from egress_proxy.model.alias import Alias, Mode, Port, Protocol
 from egress_proxy.model.facts import Facts, Inside
-from egress_proxy.model.names import LABEL, AliasId, is_address
+from egress_proxy.model.names import LABEL, AliasId, fixed_address
+from egress_proxy.model.results import Reason
 from egress_proxy.model.secret_states import stale_client_cert
 from egress_proxy.model.settings import Settings
 
@@ -66,7 +67,7 @@ def readiness(facts: Facts, alias: Alias, ramp: AliasId | None = None) -> Readin
     if ramp:
         if not (service := facts.inside.get(ramp)):
             return Readiness("NoRamp", f"the ramp's Service, {ramp}, does not exist")
-        if is_address(origin.target) and (cause := facts.guard(origin.id.namespace, origin.target)):
+        if cause := closed_address(facts, origin, origin.target):
             return Readiness("AddressDenied", str(cause))
         if verdict := unexposed(alias, origin, service):
             return verdict
@@ -84,6 +85,12 @@ def readiness(facts: Facts, alias: Alias, ramp: AliasId | None = None) -> Readin
     if ramp and (missing := _missing_ports(origin, facts.inside[ramp])):
         verdict = verdict.noting(f"port {missing[0]} is reached only by CONNECT")
     return verdict
+
+
+def closed_address(facts: Facts, origin: Alias, host: str) -> Reason | None:
+    """What the address guard would say of one of the alias's hosts, where that takes no look-up."""
+    address = fixed_address(host)
+    return facts.guard(origin.id.namespace, address) if address else None
 
 
 def _claim_conflict(facts: Facts, alias: Alias, port: int) -> str | None:

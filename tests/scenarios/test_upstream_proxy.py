@@ -45,6 +45,7 @@ def serving(lab, upstream, *aliases, flags=(), **options):
 
 def explain(lab, proxy, name, upstream):
     flags = f"--resolver={lab.dns.address}", f"--upstream-ca={lab.public_ca}", f"--upstream-proxy={upstream}"
+    flags += ("--allow-range=127.0.0.1/32",)
     ran = run("explain", name, "--from=shop/web", "--aliases", proxy.folder / "aliases.yaml", *flags)
     assert_no_password(ran.stdout + ran.stderr)
     return ran
@@ -96,8 +97,8 @@ def aliases(lab, remote, greeter):
 
 @pytest.fixture(scope="module")
 def proxy(lab, tinyproxy, aliases):
-    """The guard does not allow the proxy's own address, nor the one that `localhost` has."""
-    with serving(lab, url(tinyproxy), *aliases, ports=(443, 80, 25), allow="127.0.0.2/32") as proxy:
+    ranges = {"allow": "127.0.0.1/32", "flags": ["--allow-range=127.0.0.2/32"]}
+    with serving(lab, url(tinyproxy), *aliases, ports=(443, 80, 25), **ranges) as proxy:
         yield proxy
 
 
@@ -143,7 +144,7 @@ def test_a_literal_address_is_guarded(lab, proxy, remote):
 
 
 def test_workers_get_the_password_from_the_environment(lab, tinyproxy, aliases):
-    options = {"flags": ["--workers=2"], "env": {VARIABLE: f"{PASSWORD}\n"}, "allow": None}
+    options = {"flags": ["--workers=2"], "env": {VARIABLE: f"{PASSWORD}\n"}}
     with serving(lab, f"http://ramp@127.0.0.1:{tinyproxy}", *aliases, **options) as proxy:
         assert {visit(proxy, "opened")["status"] for _ in range(12)} == {200}
 
@@ -192,6 +193,19 @@ def test_the_proxy_gets_the_name_and_an_odd_password_and_dns_is_not_asked(lab, p
         assert asked.line == "CONNECT far.remote.test:8080 HTTP/1.1"
         assert asked["proxy-authorization"] == f"Basic {basic(ODD)}"
     assert "far.remote.test" not in dict(lab.dns.queries)
+
+
+def test_a_name_for_this_host_or_cluster_is_guarded_and_the_proxys_own_address_is_not(lab, played):
+    hosts = "localhost", "App.localhost.", "localhost.localdomain", "ip6-localhost", "a.b.c.svc.cluster.local"
+    aliases = [service(f"shop/a{number}", None, host) for number, host in enumerate(hosts)]
+    with serving(
+        lab, url(played.port), *aliases, service("shop/far"), allow=None, flags=["--connect-timeout=1s"]
+    ) as proxy:
+        assert {visit(proxy, f"a{number}")["result"] for number in range(len(hosts))} == {"address_denied"}
+        assert played.connections == []
+        with connect(proxy) as client:
+            client.send(request("far.shop.svc"))
+            assert read_message(played.accept()).line == "CONNECT remote.test:80 HTTP/1.1"
 
 
 def test_a_greeting_in_the_same_packet_as_the_answer_arrives(lab, played):

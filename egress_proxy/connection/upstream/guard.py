@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from egress_proxy.model.facts import Facts
 from egress_proxy.model.guard import Address, parse_address
-from egress_proxy.model.names import is_address
+from egress_proxy.model.names import fixed_address, is_cluster_name
 from egress_proxy.model.results import Reason
 from egress_proxy.model.target import Target
 from egress_proxy.model.upstream_proxy import UpstreamProxy
@@ -26,9 +26,11 @@ class AddressGuard:
     def objection(self, target: Target, address: str) -> Reason | None:
         """Pods come and go all the time, so that part is not remembered."""
         if self._proxy and self._proxy.carries(target.host):
-            address = target.host  # the proxy's own is the operator's choice
-            if not is_address(address):
+            if is_cluster_name(target.host, self._facts.table.domains):
+                return Reason(f"{target.host} is a name inside this cluster", "dial its Service directly")
+            if not (fixed := fixed_address(target.host)):
                 return None
+            address = fixed  # the proxy's own is the operator's choice
         return self._facts.in_the_cluster(address) or self._verdict(
             target.owner.namespace, address, target.port
         )

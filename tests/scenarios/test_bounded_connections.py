@@ -1,5 +1,8 @@
 """What an alias's bounds do to whole connections: opaque, upgraded, and open during an edit."""
 
+from functools import partial
+from itertools import product
+
 import pytest
 
 from tests.support.clients import connect, connect_tls, refusal
@@ -7,6 +10,7 @@ from tests.support.messages import head, read_message, request
 from tests.support.proxy import run, write_manifests
 from tests.support.remotes import HttpRemote, Remote
 from tests.support.services import reencrypt, service
+from tests.support.waiting import wait_for
 
 PAY = "pay.shop.svc"
 either_bound = pytest.mark.parametrize("bound", [{"allow_requests": "* /**"}, {"rate_limit": "9/s"}], ids=str)
@@ -121,7 +125,7 @@ def test_report_lets_a_request_through_and_the_rate_limit_stands(lab, tmp_path):
             assert [ask(client, "/admin?token=secret"), ask(client)] == [200, 200]
         line = proxy.logged(client)
         assert line["result"] == "ok"
-        assert line["detail"].startswith("would deny: no rule allows 'GET /admin';")
+        assert line["detail"].startswith("would deny: no rule allows a 'GET' request;")
         with connect_tls(proxy, PAY) as client:
             assert ask(client) == 429
         assert proxy.logged(client)["result"] == "over_limit"
@@ -153,3 +157,16 @@ def test_an_alias_that_becomes_an_import_holds_open_connections_to_what_it_impor
 def test_check_fails_a_bound_that_would_refuse_every_port(tmp_path, alias):
     done = run("check", write_manifests(tmp_path / "pay.yaml", alias))
     assert (done.returncode, "cannot read as HTTP" in done.stdout) == (1, True)
+
+
+def test_a_refused_path_is_logged_only_under_log_requests(lab):
+    ports = {80: lab.add(HttpRemote()).port}
+    aliases = [reencrypt(f"{each}/pay", ports, allow_requests="GET /*/a") for each in ("shop", "bank")]
+    policy = write_manifests(lab.folder / "logged.yaml", {"namespaces": {"bank": {"logRequests": True}}})
+    with lab.serve(*aliases, flags=["--policy", policy]) as proxy:
+        for namespace, rest in product(["shop", "bank"], ["/getMe", "/../a", "%2f1/a", "/a?_method=PUT"]):
+            with connect(proxy) as client:
+                client.send(request(f"pay.{namespace}.svc", line=f"GET /bot123:TOKEN{rest} HTTP/1.1"))
+                assert read_message(client).status == 403
+            [line] = wait_for(partial(proxy.access_log, caller_address=client.source, method=None))
+            assert ("TOKEN" in line["detail"]) == ("TOKEN" in str(line)) == (namespace == "bank")

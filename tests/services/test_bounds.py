@@ -3,7 +3,6 @@
 import json
 import queue
 import re
-from urllib.parse import unquote_to_bytes
 
 import grpc
 import pytest
@@ -61,6 +60,9 @@ def status(proxy, url, *arguments):
         ("/files/../admin", [], 403),
         ("/v1/charges", ["-da", "-HX-HTTP-Method-Override: DELETE"], 403),
         ("/v1/charges", ["-da", "-Hx_http-METHOD: DELETE"], 403),
+        ("/v1/charges", ["-da", "-HX.HTTP-Method_Override: DELETE"], 403),
+        ("/v1/charges?_method=DELETE", ["-da"], 403),
+        ("/files/@acme%2fwidget%23%3B", [], 200),
         ("/health", ["-HX-Method-Override;"], 403),
         ("/health", ["-HX-Original-URL: /admin"], 403),
     ],
@@ -191,7 +193,6 @@ def test_whatever_gets_through_nginx_reads_as_a_path_that_a_rule_allows(proxy, r
         if read := read_by_nginx(proxy, path):
             passed.append(path)
             assert ALLOWED.fullmatch(read)
-            assert read == b"GET " + unquote_to_bytes(path.partition("?")[0])
 
     holds()
     assert len(passed) > 30

@@ -16,9 +16,10 @@ from egress_proxy.model.rules import forbids
 
 
 def _spellings(name: bytes) -> list[bytes]:
-    """CGI and its heirs read _ as -."""
+    """CGI and its heirs read _ as -, and PHP . too."""
     first, *rest = name.split(b"-")
-    return [first + b"".join(ends) for ends in product(*((b"-" + word, b"_" + word) for word in rest))]
+    choices = ([joint + word for joint in (b"-", b"_", b".")] for word in rest)
+    return [first + b"".join(ends) for ends in product(*choices)]
 
 
 _OVERRIDING = b"x-http-method-override x-http-method x-method-override x-original-url x-rewrite-url"
@@ -30,9 +31,10 @@ class Bounds:
     def __init__(self, facts: Facts, buckets: Buckets, route: Route) -> None:
         self._facts, self._buckets, self._route = facts, buckets, route
         self.would_deny: Reason | None = None  # the first thing that only `enforcement: report` let through
-        self._version = -1  # of the facts that these three were read from
+        self._version = -1  # of the facts that these four were read from
         self._origin, self._bucket = route.origin, 0
         self._share: Share | None = None
+        self._shows_paths = False
 
     def check(self, request: Request) -> None:
         """Raises Refusal. The rules come first, so that a denied request spends no token."""
@@ -56,8 +58,9 @@ class Bounds:
 
     def _check_rules(self, origin: Alias, request: Request) -> None:
         if rules := origin.allow_requests:
-            overridden = request.has(_OVERRIDES)
-            if cause := _OVERRIDDEN if overridden else forbids(rules, request.method, request.path):
+            if request.has(_OVERRIDES):
+                self._deny(_OVERRIDDEN)
+            elif cause := forbids(rules, request.method, request.path, self._shows_paths):
                 self._deny(cause)
 
     def _read_settings(self) -> None:
@@ -72,6 +75,7 @@ class Bounds:
         except Refusal as refusal:
             raise Refusal(Result.BAD_ALIAS, refusal.detail, status=502) from None
         self._origin, self._share, self._version = origin, None, self._facts.version
+        self._shows_paths = self._facts.policy.logs_requests(alias.id.namespace, origin.id.namespace)
         if rate := origin.rate_limit:
             self._bucket, self._share = self._facts.buckets[origin.id], rate.share(self._facts.ramp_count)
 

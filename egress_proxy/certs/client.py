@@ -1,5 +1,6 @@
 """Reads the certificate that the ramp presents to a remote."""
 
+import re
 import ssl
 from collections.abc import Mapping
 
@@ -7,12 +8,15 @@ from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.x509.oid import PublicKeyAlgorithmOID
 
 from egress_proxy.certs.contexts import load_identity
 from egress_proxy.model.secrets import ClientCert
 
 MAX_PEM = 64 << 10  # bytes; a chain of four with RSA keys takes under ten thousand
 MAX_RSA_BITS = 4096  # all traffic waits for a signature, which takes eight times as long at twice the size
+
+_KEY_HEADER = re.compile(rb"-----BEGIN (?:RSA )?PRIVATE KEY-----").search
 
 
 def parse_client_cert(data: Mapping[str, bytes]) -> ClientCert:
@@ -39,13 +43,25 @@ def parse_client_cert(data: Mapping[str, bytes]) -> ClientCert:
     if isinstance(key, rsa.RSAPrivateKey):
         _check_size(key.private_numbers())
     # Written out again, since OpenSSL is the stricter reader.
-    parts = [key.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption())]
+    if chain[0].public_key_algorithm_oid == PublicKeyAlgorithmOID.RSASSA_PSS:
+        parts = [_first_key(data["tls.key"])]  # cryptography would write it as plain RSA
+    else:
+        parts = [key.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption())]
     client_cert = ClientCert(b"".join(parts + [each.public_bytes(pem.Encoding.PEM) for each in chain]))
     try:
         load_identity(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), client_cert)
     except ssl.SSLError as error:
         raise ValueError(f"has a certificate that OpenSSL refuses: {error.reason}") from None
     return client_cert
+
+
+def _first_key(text: bytes) -> bytes:
+    """The block that cryptography read, in tidy PEM."""
+    if not (header := _KEY_HEADER(text)):
+        raise ValueError("its tls.key holds no PEM private key")
+    body = b"".join(text[header.end() :].partition(b"-----")[0].split())
+    lines = [body[at : at + 64] for at in range(0, len(body), 64)]
+    return b"\n".join([header[0], *lines, header[0].replace(b"BEGIN", b"END"), b""])
 
 
 def _check_size(key: rsa.RSAPrivateNumbers) -> None:

@@ -1,6 +1,7 @@
 """The ramp presents a client certificate, and never lends one alias's identity to another."""
 
 import ssl
+import subprocess
 
 import pytest
 import trustme
@@ -8,6 +9,7 @@ from cryptography.hazmat.primitives import serialization
 
 from tests.support.clients import connect_tls, curl, refusal
 from tests.support.messages import get, read_message, request
+from tests.support.programs import need
 from tests.support.proxy import run, write_manifests
 from tests.support.remotes import Remote
 from tests.support.servers import free_port, start, start_nginx
@@ -157,3 +159,16 @@ def test_it_is_presented_when_the_remote_asks_after_the_handshake(lab):
         client.send(request("pay.shop.svc"))
         read_message(server)
         assert (("commonName", "late"),) in server.tls.getpeercert()["subject"]
+
+
+def test_an_rsa_pss_key_is_presented(lab, tmp_path):
+    make = "req -x509 -newkey rsa-pss -pkeyopt rsa_keygen_bits:2048 -nodes -subj /CN=pss -keyout key -out crt"
+    subprocess.run([need("openssl"), *make.split()], cwd=tmp_path, capture_output=True, check=True)
+    crt, key = ((tmp_path / name).read_text() for name in ("crt", "key"))
+    remote = lab.add(Remote())
+    remote.context.verify_mode = ssl.CERT_REQUIRED
+    remote.context.load_verify_locations(cadata=crt)
+    alias = reencrypt("shop/pay", {443: remote.port}, client_cert="cert")
+    windows = secret("shop/cert", tls_crt=crt, tls_key=key.replace("\n", "\r\n"))
+    with lab.serve(alias, windows) as proxy, connect_tls(proxy, "pay.shop.svc"):
+        assert remote.accept().tls.getpeercert()["subject"] == ((("commonName", "pss"),),)

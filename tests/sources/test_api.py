@@ -119,3 +119,20 @@ def test_endless_throttling_is_an_error_in_the_end(relay, monkeypatch):
     with pytest.raises(ApiError, match="429 Too many requests"):
         Api(relay.kubeconfig).request("GET", "/version", None, {})
     assert len(relay.requests) == 2
+
+
+def test_a_kubeconfigs_as_is_obeyed(cluster, tmp_path):
+    config = json.loads(cluster.kubeconfig.read_text())
+    acting = {"as": "zoë", "as-uid": "7", "as-groups": ["a", "b"], "as-user-extra": {"x.test/k": ["c", "d"]}}
+    config["users"][0]["user"] |= acting
+    (path := tmp_path / "kubeconfig").write_text(json.dumps(config))
+    client = Api(path)
+    review = client.request("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", {}, {})
+    assert review["status"]["userInfo"] == {
+        "username": "zoë",
+        "uid": "7",
+        "groups": ["a", "b", "system:authenticated"],
+        "extra": {"x.test/k": ["c", "d"]},
+    }
+    with pytest.raises(ApiError, match="403"):
+        client.request("GET", SERVICES, None, {})

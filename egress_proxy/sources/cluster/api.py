@@ -20,6 +20,7 @@ import urllib3
 
 from egress_proxy.model.results import BadInput
 from egress_proxy.sources.cluster import transport
+from egress_proxy.sources.cluster.impersonation import impersonation
 
 TIMEOUT = 10.0  # seconds of silence, for anything but a watch; the client has no limit of its own
 LONGEST_RETRY_AFTER = 32  # seconds; the most that API Priority and Fairness asks for
@@ -79,16 +80,17 @@ class Api:
     def _log_in(self) -> None:
         from kubernetes import client, config  # slow to import, and not needed with --aliases
 
-        settings = client.Configuration()
+        settings, acting_as = client.Configuration(), urllib3.HTTPHeaderDict()
         try:
             if self._kubeconfig:
                 config.load_kube_config(str(self._kubeconfig), client_configuration=settings)
+                acting_as = impersonation(self._kubeconfig)
             else:
                 config.load_incluster_config(settings)
             settings.connection_pool_maxsize = 32
             api_client = client.ApiClient(settings)
             transport.configure(api_client.rest_client.pool_manager)
-            self._settings, self._client = settings, api_client
+            self._settings, self._client, self._acting_as = settings, api_client, acting_as
         except Exception as error:  # it raises whatever a malformed file happens to cause
             cause = " ".join(str(error).split())
             raise BadInput(f"{self._kubeconfig or 'in-cluster credentials'}: not usable: {cause}") from None
@@ -140,7 +142,8 @@ class Api:
         self, method: str, path: str, body: object, query: Mapping[str, object], silence: float
     ) -> Iterator[urllib3.BaseHTTPResponse]:
         kind = "application/strategic-merge-patch+json" if method == "PATCH" else "application/json"
-        headers = {"Accept": "application/json", "Content-Type": kind, "User-Agent": "egress-proxy"}
+        headers = self._acting_as.copy()
+        headers.update({"Accept": "application/json", "Content-Type": kind, "User-Agent": "egress-proxy"})
         try:
             for setting in self._settings.auth_settings().values():  # which reloads a rotated token
                 if setting["value"]:

@@ -7,8 +7,10 @@ from typing import Any
 import click
 
 from egress_proxy.cli import options
-from egress_proxy.model.facts import Facts, Inside, Kind
-from egress_proxy.model.readiness import readiness, unexposed
+from egress_proxy.model.alias import Alias
+from egress_proxy.model.facts import REMOTE_CA, Facts, Inside, Kind
+from egress_proxy.model.guard import Range
+from egress_proxy.model.readiness import closed_address, readiness, unexposed
 from egress_proxy.model.results import BadInput
 from egress_proxy.model.secrets import Secret, SecretId
 from egress_proxy.model.service import split_list
@@ -66,11 +68,24 @@ class _Findings:
         for _, alias in merged:
             elsewhere = alias.id.namespace not in facts.remote_cas  # that ConfigMap is often made apart
             facts.put(Kind.SERVICE, alias.id, replace(alias, remote_ca=None) if elsewhere else alias)
-        for (file, _), alias in zip(merged, facts.table, strict=True):
+        for (file, written), alias in zip(merged, facts.table, strict=True):
             if (verdict := readiness(facts, alias)).ready and ramp:
                 verdict = unexposed(alias, facts.table.origin(alias), ramp) or verdict
             if not verdict.ready:
                 self.problems.append(f"{file}: {alias.id}: {verdict.message}")
+            elif not facts.table.imported(alias):
+                self.warnings += [f"{file}: {alias.id}: {doubt}" for doubt in self._doubts(written)]
+
+    def _doubts(self, alias: Alias) -> Iterator[str]:
+        """What fails unless the ramp has something that these files lack."""
+        if alias.remote_ca and alias.id.namespace not in self.facts.remote_cas:
+            yield (
+                f"egress-proxy/remote-ca: the ConfigMap {alias.id.namespace}/{REMOTE_CA} is not among these "
+                "files, and the alias is bad without it"
+            )
+        for host in alias.target, *alias.fallbacks, *alias.also_hosts:
+            if cause := closed_address(self.facts, alias, host):
+                yield str(cause)
 
     def settings(self) -> Iterator[str]:
         """Those that are not at their defaults, as they were understood."""
@@ -96,23 +111,31 @@ def _parse_ports(text: str) -> Inside:
 @click.command()
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=options.PATH)
 @options.cluster_domain
+@options.allow_range
 @options.flag("--strict", is_flag=True, help="Fail on a warning too.")
 @options.flag(
     "--ramp-ports",
     type=options.Parsed("ports", _parse_ports),
     help="The chart's ports, as in 80,443, and `connect` if that is enabled. Fail an alias with another.",
 )
-def check(paths: tuple[Path, ...], domains: tuple[str, ...], strict: bool, ramp_ports: Inside | None) -> None:
+def check(
+    paths: tuple[Path, ...],
+    domains: tuple[str, ...],
+    allow_ranges: tuple[Range, ...],
+    strict: bool,
+    ramp_ports: Inside | None,
+) -> None:
     """Validate manifests or a policy, with no cluster.
 
     Each PATH is a file or a folder. They are checked together, so an import finds its alias in another
     file, and aliases are held to a policy among them. A file with no `kind` in it is a policy.
-    Exits 1 if there is a problem.
+    Exits 1 if there is a problem. An address that the ramp would not dial, or a remote-ca that is not among
+    the files, is a warning.
 
     \b
       helm template ./my-app | egress-proxy check --strict /dev/stdin
     """
-    findings = _Findings(Facts(domains, has_pods=True))  # as a cluster would judge them
+    findings = _Findings(Facts(domains, allow_ranges, has_pods=True))  # as a cluster would judge them
     for path in paths:
         findings.read(path)
     findings.judge(ramp_ports)

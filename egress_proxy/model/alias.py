@@ -55,6 +55,7 @@ class Alias:
     claim_ports: bool = False
     allow_namespaces: tuple[str, ...] = ()
     ports: tuple[Port, ...] = ()
+    stated: frozenset[str] = frozenset()  # of an import: the annotations that it has, less the prefix
     problem: str | None = None  # why this alias is bad; the fields that did parse are kept
 
     def port(self, dialled: int) -> Port | None:

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from difflib import get_close_matches
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
-from egress_proxy.model.alias import Mode
-from egress_proxy.model.names import quote
-from egress_proxy.model.service import _ANNOTATIONS, PREFIX, is_alias
+from egress_proxy.model.alias import Alias, Mode
+from egress_proxy.model.names import AliasId, quote
+from egress_proxy.model.service import _ANNOTATIONS, PREFIX, is_alias, parse_alias
 
 _HOME = "metadata.annotations"
 _TOP, _PORT = "the top level", "spec.ports[]"
@@ -26,24 +27,78 @@ _FIELDS = {
     _PORT: "name port targetPort protocol appProtocol nodePort",
 }
 _KNOWN = {level: tuple(fields.split()) for level, fields in _FIELDS.items()}
+# Without one of these, traffic would leave that its author meant to stop, protect or authenticate.
+_RESTRICTING = (
+    "allow-requests",
+    "rate-limit",
+    "remote-ca",
+    "server-name",
+    "credentials",
+    "client-cert",
+    "pool",
+    "mode",
+)
+
+
+class _NearMiss(NamedTuple):
+    place: str
+    key: str
+    value: object
+    meant: str  # one of our annotations, less the prefix
+
+    def __str__(self) -> str:
+        where = "" if self.place == _HOME else f" under {_HOME}"
+        return f"{self.place or _TOP}: {quote(self.key)} has no effect; write {PREFIX}{self.meant}{where}"
+
+    def loosens(self, alias: Alias) -> bool:
+        """Whether the alias is less strict for lack of it. A bare `mode` label may be anybody's."""
+        if self.meant not in _RESTRICTING or (self.key, self.place) == ("mode", "metadata.labels"):
+            return False
+        field, parse = _ANNOTATIONS[self.meant]
+        try:
+            return bool(parse(str(self.value)) != getattr(alias, field))
+        except ValueError:
+            return True
+
+
+def read_alias(alias_id: AliasId, service: Mapping[str, Any]) -> Alias:
+    """The alias of an ExternalName Service. A restriction that missed its mark makes it bad."""
+    alias = parse_alias(alias_id, service["metadata"].get("annotations") or {}, service["spec"])
+    if miss := next((miss for miss in _near_misses(service, True) if miss.loosens(alias)), None):
+        # As bounded, its open connections are held to the problem too.
+        bounded = alias.bounded or miss.meant in ("allow-requests", "rate-limit")
+        return replace(alias, bounded=bounded, problem=alias.problem or str(miss))
+    if lost := next(_lost_fields(service), None):
+        return replace(alias, problem=alias.problem or lost)
+    return alias
+
+
+def _lost_fields(service: Mapping[str, Any]) -> Iterator[str]:
+    """With no `ports` an alias has every port, and with no `namespace` it is another tenant's."""
+    for home, field in ("spec", "ports"), ("metadata", "namespace"):
+        if service[home].get(field):
+            continue
+        for level, mapping in (_TOP, service), ("metadata", service["metadata"]), ("spec", service["spec"]):
+            for key in map(str, mapping):
+                if key not in _KNOWN[level] and _nearest(key, [field], 0.8):
+                    yield f"{level}: {quote(key)} has no effect; write {field} under {home}"
 
 
 def misplaced(service: Mapping[str, Any]) -> list[str]:
     """Each names its place. A Service that has nothing to do with us has none."""
     meant_as_alias = is_alias(service) or _mentions_external_name(service)
-    keys = list(_our_keys(service, meant_as_alias))
+    keys = list(map(str, _near_misses(service, meant_as_alias)))
     if not (keys or meant_as_alias):
         return []
     return keys + list(_type(service.get("spec"))) + list(_fields(service))
 
 
-def _our_keys(service: Mapping[str, Any], bare_too: bool) -> Iterator[str]:
+def _near_misses(service: Mapping[str, Any], bare_too: bool) -> Iterator[_NearMiss]:
     for place, key, value in _entries(service):
         if place == _HOME and key.strip().lower().startswith(PREFIX):
             continue
         if name := _annotation_meant(key) or (bare_too and _without_prefix(place, key, value)):
-            where = "" if place == _HOME else f" under {_HOME}"
-            yield f"{place or _TOP}: {quote(key)} has no effect; write {PREFIX}{name}{where}"
+            yield _NearMiss(place, key, value, name)
 
 
 def _entries(value: object, place: str = "") -> Iterator[tuple[str, str, object]]:
@@ -67,9 +122,14 @@ def _annotation_meant(key: str) -> str | None:
     if joined := re.search("egress?prox(?:y|ies)(?:io)?(.+)", _letters(name)):
         return _nearest(joined[1], _ANNOTATIONS, 0.9)
     ours = _letters(prefix) == "egress" or "egressprox" in _letters(prefix)
-    if ours or any(_nearest(part, [PREFIX], 0.88) for part in [prefix, *prefix.split(".")]):
+    if ours or any(map(_is_nearly_our_prefix, [prefix, *prefix.split(".")])):
         return _nearest(name, _ANNOTATIONS, 0.75)
     return None
+
+
+def _is_nearly_our_prefix(text: str) -> bool:
+    """The ramp asks this of every tenant's keys, so the quick test comes first."""
+    return len(set(text.lower()) & set(PREFIX)) >= 6 and bool(_nearest(text, [PREFIX], 0.88))
 
 
 def _without_prefix(place: str, key: str, value: object) -> str | None:
@@ -109,7 +169,11 @@ def _fields(service: Mapping[str, Any]) -> Iterator[str]:
         ("spec", "spec", spec),
     ]
     if isinstance(ports, list):
-        mappings += [(_PORT, f"spec.ports[{index}]", port) for index, port in enumerate(ports)]
+        mappings += [
+            (_PORT, f"spec.ports[{n}]", port)
+            for n, port in enumerate(ports)
+            if port and isinstance(port, dict)
+        ]
     for level, place, mapping in mappings:
         for key in map(str, mapping if isinstance(mapping, dict) else ()):
             directive = key.startswith("$")  # of a strategic merge patch

@@ -18,6 +18,6 @@ def problem_alone(
     facts.put(Kind.SERVICE, ramp, service)
     if (imported := facts.table.imported(alias)) and imported != ramp:
         facts.put(Kind.SERVICE, imported, Alias(imported, target="remote.invalid", allow_namespaces=("*",)))
-    facts.put(Kind.SERVICE, alias.id, alias := replace(alias, remote_ca=None))
+    facts.put(Kind.SERVICE, alias.id, alias := replace(alias, remote_ca=None, stated=frozenset()))
     verdict = readiness(facts, alias, ramp if service else None)
     return None if verdict.ready or verdict.reason == "AddressDenied" else verdict.message

@@ -95,7 +95,7 @@ class _Port(BaseModel):
 
 class _Spec(BaseModel):
     externalName: str
-    ports: list[_Port] | None = None
+    ports: Annotated[list[_Port], Field(fail_fast=True)] | None = None
 
 
 def is_alias(service: Mapping[str, Any]) -> bool:
@@ -104,9 +104,13 @@ def is_alias(service: Mapping[str, Any]) -> bool:
     return isinstance(spec, dict) and str(spec.get("type")).strip().lower() == "externalname"
 
 
+def _our_key(written: object) -> str | None:
+    key = str(written).strip().lower()
+    return key.removeprefix(PREFIX) if key.startswith(PREFIX) else None
+
+
 def our_annotations(annotations: Mapping[str, Any]) -> dict[str, Any]:
-    keys = ((str(key).strip().lower(), value) for key, value in annotations.items())
-    return {key.removeprefix(PREFIX): value for key, value in keys if key.startswith(PREFIX)}
+    return {key: text for written, text in annotations.items() if (key := _our_key(written)) is not None}
 
 
 def parse_alias(alias_id: AliasId, annotations: Mapping[str, Any], spec: Mapping[str, Any]) -> Alias:
@@ -114,6 +118,9 @@ def parse_alias(alias_id: AliasId, annotations: Mapping[str, Any], spec: Mapping
     fields: dict[str, Any] = {}
     problems: list[str] = []
     ours = our_annotations(annotations)
+    for written, text in annotations.items():
+        if (key := _our_key(written)) and text != ours[key]:
+            problems.append(f"{quote(PREFIX + key)} is set twice, in two spellings; keep one of the two")
     for key, text in ours.items():
         try:
             fields.update(_read_annotation(key, text))
@@ -140,6 +147,8 @@ def parse_alias(alias_id: AliasId, annotations: Mapping[str, Any], spec: Mapping
         problems.append(
             f"{bounds[0]} cannot see requests to {PREFIX}also-hosts; give those an alias of their own"
         )
+    if imports:
+        fields["stated"] = frozenset(ours)
     return Alias(alias_id, **fields, bounded=bool(bounds), problem="; ".join(problems[:3]) or None)
 
 

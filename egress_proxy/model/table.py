@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 
 from egress_proxy.model.alias import Alias, Mode
+from egress_proxy.model.imports import as_imported, disagreement
 from egress_proxy.model.names import AliasId, parse_long_name
 from egress_proxy.model.results import Refusal, Result
 
@@ -146,6 +147,9 @@ class Table:
         if self.imported(origin):
             raise bad(f"it imports {imported}, which is an import itself; name the first alias directly")
         try:
-            return self.origin(origin)
+            self.origin(origin)
         except Refusal as refusal:
             raise bad(f"it imports {imported}, which is bad: {refusal.detail}") from None
+        if cause := disagreement(alias, origin):
+            raise bad(cause)
+        return as_imported(alias, origin)

@@ -2,8 +2,6 @@
 
 import json
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +10,9 @@ from yaml.reader import Reader
 
 from egress_proxy.model.names import quote
 from egress_proxy.model.results import BadInput
+from egress_proxy.sources.yaml_values import Repeating, load_all
 
 MAX_FILE_BYTES = 32 << 20  # twice what kubectl prints for 10,000 Services
-MAX_DEPTH = 100  # libyaml's composer recurses in C, so deep nesting would overflow the stack
 MAX_GROWTH = 100  # by anchors; a List whose items share all but their names grows about tenfold
 # The one part of JSON that is not YAML too: an emoji escaped as two halves.
 _SURROGATE_PAIR = re.compile(rb"(?i)\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}")
@@ -22,41 +20,9 @@ _SECRET = re.compile(rb"(?i)kind\W+secret\b|\bstringData\b")
 _QUOTES_A_VALUE = re.compile(r"needs quotes|\btag\b|^not valid YAML: (?!unacceptable character)")
 
 
-class _Repeating(dict[Any, Any]):
-    """A mapping that has a key twice. That matters only in an object that we read."""
-
-    key: yaml.ScalarNode
-
-
-class _Loader(yaml.CSafeLoader):
-    """Keeps scalars as typed, so `true`, `no` and `0123` stay text, and notes a repeated key."""
-
-    yaml_implicit_resolvers = {  # noqa: RUF012
-        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
-        for first, resolvers in yaml.CSafeLoader.yaml_implicit_resolvers.items()
-    }
-
-
-def _construct_map(loader: _Loader, node: yaml.MappingNode) -> Iterator[dict[Any, Any]]:
-    mapping: dict[Any, Any] = {}
-    seen = set()
-    for key, _ in node.value:
-        if isinstance(key, yaml.ScalarNode):
-            if key.value in seen:
-                mapping = _Repeating()
-                mapping.key = key
-                break
-            seen.add(key.value)
-    yield mapping
-    mapping.update(loader.construct_mapping(node))
-
-
-_Loader.add_constructor("tag:yaml.org,2002:map", _construct_map)
-
-
 def refuse_repeats(file: Path, value: object, deep: bool = True) -> None:
-    if isinstance(value, _Repeating):
-        line, key = value.key.start_mark.line + 1, value.key.value
+    if isinstance(value, Repeating):
+        line, key = value.line, value.key
         cure = "is a --- missing?" if key in ("apiVersion", "kind", "metadata") else "keep one of the two"
         raise BadInput(f"{file}: line {line}: duplicate key {quote(key)}; {cure}")
     if deep and isinstance(value, dict | list):
@@ -85,8 +51,7 @@ def _is_json_patch(document: object) -> bool:
 def _load(content: bytes) -> list[Any]:
     try:
         try:
-            _check_size(content)
-            return list(yaml.load_all(content, _Loader))
+            return load_all(content, min(MAX_GROWTH * len(content), 2 * MAX_FILE_BYTES))
         except yaml.MarkedYAMLError as error:
             cause = _explain(error, Reader(content).prefix(len(content)))
     except Exception as error:  # a value that does not fit its tag raises whatever Python does
@@ -95,47 +60,6 @@ def _load(content: bytes) -> list[Any]:
         line = "".join(re.findall(r"^line [0-9]+: ", cause))
         cause = f"{line}a value that starts with *, ! or another of YAML's signs needs quotes"
     raise ValueError(cause)
-
-
-@dataclass(slots=True)
-class _Extent:
-    """Of a node, were every anchor in it written out."""
-
-    anchor: str | None
-    size: int = 1
-    depth: int = 0
-
-
-def _check_size(content: bytes) -> None:
-    """Measures without building, since ten lines of anchors can stand for gigabytes."""
-    allowed = min(MAX_GROWTH * len(content), 2 * MAX_FILE_BYTES)
-    anchors: dict[str | None, _Extent] = {}
-    unfinished = [_Extent(None)]
-    for event in yaml.parse(content, _Loader):
-        if isinstance(event, yaml.ScalarEvent):
-            node = anchors[event.anchor] = _Extent(event.anchor, 1 + len(event.value))
-        elif isinstance(event, yaml.CollectionStartEvent):
-            anchors[event.anchor] = _Extent(event.anchor, allowed)  # used inside itself, it has no end
-            unfinished.append(_Extent(event.anchor))
-            node = _Extent(None, 0)
-        elif isinstance(event, yaml.CollectionEndEvent):
-            node = unfinished.pop()
-            anchors[node.anchor] = node
-        elif isinstance(event, yaml.AliasEvent) and event.anchor in anchors:
-            node = anchors[event.anchor]
-        else:
-            continue
-        parent = unfinished[-1]
-        parent.size += node.size
-        parent.depth = max(parent.depth, node.depth + 1)
-        if parent.size > allowed:
-            raise _at(event, "its anchors expand to far more than the file; write the values out")
-        if len(unfinished) + node.depth > MAX_DEPTH:
-            raise _at(event, f"nested more than {MAX_DEPTH} deep")
-
-
-def _at(event: Any, problem: str) -> yaml.MarkedYAMLError:
-    return yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
 
 
 def _explain(error: yaml.MarkedYAMLError, text: str) -> str:

@@ -2,13 +2,13 @@
 
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import structlog
 import trio
 
 from egress_proxy.model.results import BadInput
-from egress_proxy.sources.manifests import Unreadable, find_files, stamp
+from egress_proxy.sources.manifests import Unreadable, stamps
 
 # Polling sees what inotify misses: a kubelet's swapped symlink, an editor's rename, a network mount.
 POLL = 0.2
@@ -16,6 +16,14 @@ POLL = 0.2
 T = TypeVar("T")
 
 log = structlog.get_logger()
+
+
+class PartlyRead(BadInput):
+    """Some files are at fault. `value` has what they last held, and all the others as they are now."""
+
+    def __init__(self, errors: list[BadInput], value: Any) -> None:
+        super().__init__("; ".join(map(str, errors[:5])))
+        self.errors, self.value = errors, value
 
 
 class Followed(Generic[T]):
@@ -52,10 +60,15 @@ class Followed(Generic[T]):
         try:
             value = await trio.to_thread.run_sync(self._load_unless_emptied, abandon_on_cancel=True)
         except Exception as error:
+            if isinstance(error, PartlyRead):
+                if self._fingerprint() != seen:
+                    return
+                await self._apply(error.value)
             if self.up or str(error) != self._last_failure:
                 log.error(f"{self.name} not reloaded", cause=str(error))
             self.up, self._last_failure = False, str(error)
-            self._loaded = None if isinstance(error, Unreadable) else seen
+            errors = error.errors if isinstance(error, PartlyRead) else [error]
+            self._loaded = None if any(isinstance(each, Unreadable) for each in errors) else seen
         else:
             if self._fingerprint() == seen:
                 self._loaded = seen
@@ -73,7 +86,5 @@ class Followed(Generic[T]):
         log.info(f"{self.name} loaded", path=str(self._path))
 
     def _fingerprint(self) -> object:
-        try:
-            return {file: stamp(file) for file in find_files(self._path)}
-        except Unreadable as error:
-            return str(error)
+        found, errors = stamps(self._path)
+        return found, list(map(str, errors))

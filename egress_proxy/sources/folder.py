@@ -10,15 +10,16 @@ from egress_proxy.model.names import AliasId
 from egress_proxy.model.results import BadInput
 from egress_proxy.model.secrets import Secret, SecretId
 from egress_proxy.sources.documents import parse_documents
+from egress_proxy.sources.files import PartlyRead
 from egress_proxy.sources.manifests import (
     Contents,
     Stamp,
+    Unreadable,
     contents_of,
-    find_files,
     merge,
     merge_secrets,
     read_file,
-    stamp,
+    stamps,
 )
 
 # YAML allows this line nowhere but between documents, and no anchor reaches across it.
@@ -35,6 +36,7 @@ class Manifests(NamedTuple):
 class _File(NamedTuple):
     stamp: Stamp | None
     parts: dict[bytes, Contents]  # by the digest of their text
+    error: BadInput | None = None  # if so, `parts` are from when it was last good
 
 
 class ManifestReader:
@@ -42,12 +44,27 @@ class ManifestReader:
         self._files: dict[Path, _File] = {}
 
     def load(self, path: Path) -> Manifests:
-        files = find_files(path)
-        for file in files:
-            before = self._files.get(file, _File(None, {}))
-            if (now := stamp(file)) != before.stamp:
-                self._files[file] = _File(now, _parse(file, read_file(file), before.parts))
-        self._files = {file: self._files[file] for file in files}
+        """Raises PartlyRead, so that one broken file holds up no edit to another."""
+        found, unseen = stamps(path)
+        hidden = {error.path for error in unseen}
+        kept = {file: last for file, last in self._files.items() if hidden and hidden & {file, *file.parents}}
+        self._files = kept | {file: self._read(file, stamp) for file, stamp in found.items()}
+        if errors := [*unseen, *(file.error for file in self._files.values() if file.error)]:
+            raise PartlyRead(errors, self._merged())
+        return self._merged()
+
+    def _read(self, file: Path, stamp: Stamp) -> _File:
+        before = self._files.get(file, _File(None, {}))
+        try:
+            return (
+                before if stamp == before.stamp else _File(stamp, _parse(file, read_file(file), before.parts))
+            )
+        except Unreadable as error:
+            return _File(None, before.parts, error)
+        except BadInput as error:
+            return _File(stamp, before.parts, BadInput(str(error)))  # its traceback holds the whole file
+
+    def _merged(self) -> Manifests:
         parts = [part for file in self._files.values() for part in file.parts.values()]
         merged = merge([found for part in parts for found in part.aliases])
         return Manifests(

@@ -1,7 +1,7 @@
 """Aliases from Kubernetes manifests on disk, and the policy file."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,13 +10,13 @@ from pydantic import BaseModel, ValidationError
 
 from egress_proxy.model.alias import Alias
 from egress_proxy.model.facts import REMOTE_CA
-from egress_proxy.model.misplaced import misplaced
+from egress_proxy.model.misplaced import misplaced, read_alias
 from egress_proxy.model.mistakes import describe
 from egress_proxy.model.names import LABEL, AliasId, quote
 from egress_proxy.model.policy import Policy, parse_policy
 from egress_proxy.model.results import BadInput
 from egress_proxy.model.secrets import Secret, SecretId
-from egress_proxy.model.service import is_alias, our_annotations, parse_alias
+from egress_proxy.model.service import is_alias, our_annotations
 from egress_proxy.sources.documents import MAX_FILE_BYTES, parse_documents, refuse_repeats
 from egress_proxy.sources.secrets import digest_secret
 
@@ -24,20 +24,19 @@ _SUFFIXES = (".yaml", ".yml", ".json")
 # They need no kind.
 _KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "kustomization", "kustomizeconfig.yaml")
 
-Stamp = tuple[int, int, int, int]
+Stamp = tuple[int, int, int, int]  # changes whenever the file does
 
 
 class Unreadable(BadInput):
     """Unlike a mistake in a file, this may pass by itself."""
 
 
-def stamp(path: Path) -> Stamp:
-    """Changes whenever the file does."""
-    try:
-        status = path.stat()
-    except OSError as error:
-        raise Unreadable(f"{path}: {error.strerror}") from None
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+class Inaccessible(Unreadable):
+    """A file or a folder that the system would not show."""
+
+    def __init__(self, path: Path, error: OSError) -> None:
+        super().__init__(f"{path}: {error.strerror}")
+        self.path = path
 
 
 def read_file(path: Path) -> bytes:
@@ -45,7 +44,7 @@ def read_file(path: Path) -> bytes:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
-        raise Unreadable(f"{path}: {error.strerror}") from None
+        raise Inaccessible(path, error) from None
     if len(content) > MAX_FILE_BYTES:
         raise BadInput(f"{path}: larger than {MAX_FILE_BYTES >> 20} MiB")
     return content
@@ -55,19 +54,33 @@ def read_documents(path: Path) -> list[dict[str, Any]]:
     return parse_documents(path, read_file(path))
 
 
-def find_files(path: Path) -> list[Path]:
+def _raise(error: Inaccessible) -> None:
+    raise error
+
+
+def find_files(path: Path, unreadable: Callable[[Inaccessible], None] = _raise) -> list[Path]:
     """`path` itself, or the manifests below it. Hidden entries hold editors' and kubelets' copies."""
-
-    def fail(error: OSError) -> None:  # or a folder that cannot be read would look empty
-        raise Unreadable(f"{error.filename}: {error.strerror}")
-
     if not os.path.isdir(path):
         return [path]
     found = []
-    for folder, folders, names in os.walk(path, onerror=fail):
+    walk = os.walk(path, onerror=lambda error: unreadable(Inaccessible(Path(error.filename), error)))
+    for folder, folders, names in walk:
         folders[:] = (name for name in folders if not name.startswith("."))
         found += [Path(folder, n) for n in names if n.lower().endswith(_SUFFIXES) and not n.startswith(".")]
     return sorted(file for file in found if not is_kustomization(file))
+
+
+def stamps(path: Path) -> tuple[dict[Path, Stamp], list[Inaccessible]]:
+    """Those of the manifests below `path`, and each file or folder that could not be looked at."""
+    found: dict[Path, Stamp] = {}
+    errors: list[Inaccessible] = []
+    for file in find_files(path, errors.append):
+        try:
+            status = file.stat()
+            found[file] = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        except OSError as error:
+            errors.append(Inaccessible(file, error))
+    return found, errors
 
 
 def is_kustomization(file: Path) -> bool:
@@ -131,7 +144,7 @@ def aliases_in(file: Path, documents: list[dict[str, Any]]) -> Iterator[Found]:
         if not all(map(LABEL.fullmatch, alias_id)):
             raise BadInput(f"{file}: {quote(str(alias_id))} is not a valid namespace and Service name")
         if is_alias(service):
-            yield Found(file, parse_alias(alias_id, annotations, service["spec"]))
+            yield Found(file, read_alias(alias_id, service))
         else:
             problem = "it has egress-proxy/ annotations, but spec.type is not ExternalName"
             yield Found(file, Alias(alias_id, problem=problem))

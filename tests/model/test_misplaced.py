@@ -1,7 +1,11 @@
+from pathlib import Path
+
 import pytest
 import yaml
 
 from egress_proxy.model.misplaced import misplaced
+from egress_proxy.sources.cluster.services import digest_service
+from egress_proxy.sources.manifests import aliases_in
 
 TEXT = """\
 apiVersion: v1
@@ -97,3 +101,47 @@ def test_no_false_alarm(old, new):
 def test_an_ordinary_service_is_not_our_business():
     spec = {"selector": {"mode": "passthrough", "egress-proxy/inject": "true"}, "ports": [{"targetport": 1}]}
     assert misplaced({"kind": "Service", "metadata": {"name": "web"}, "spec": spec}) == []
+
+
+def problem(old, new):
+    """Of the alias, which is the same from a file as from the API server."""
+    assert old in TEXT
+    service = yaml.safe_load(TEXT.replace(old, new))
+    [(_, alias)] = aliases_in(Path(), [service])
+    if "namespace" not in new.lower():
+        service["metadata"]["namespace"] = "default"
+        assert digest_service(service)[1] == alias
+    return alias.problem
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        (KEY, f"egress-proxy.io/allow-requests: GET /, {KEY}", "write egress-proxy/allow-requests"),
+        (KEY, f"egres-proxy/rateLimit: nonsense, {KEY}", "write egress-proxy/rate-limit"),
+        (KEY, f"allow-requests: GET /, {KEY}", "write egress-proxy/allow-requests"),
+        (KEY, f"egress_proxy/pool: 'false', {KEY}", "write egress-proxy/pool"),
+        (KEY, "egress-proxy.io/mode", f"write {KEY}"),
+        (KEY, f"egress-proxy/Mode: passthrough, {KEY}", "set twice"),
+        ("app: pay", "egress-proxy/remote-ca: a.crt", "under metadata.annotations"),
+        ("annotations:", "annotation:", "under metadata.annotations"),
+        ("ports:", "port:", "write ports under spec"),
+        ("  ports:", "ports:", "write ports under spec"),
+        ("  name:", "  nameSpace: shop\n  name:", "write namespace under metadata"),
+    ],
+)
+def test_a_restriction_that_missed_its_mark_makes_the_alias_bad(old, new, words):
+    assert words in problem(old, new)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("app: pay", f"{KEY}: reencrypt"),
+        ("app: pay", "mode: passthrough, pool: blue"),
+        (KEY, f"egress-proxy.io/fallbacks: a.test, {KEY}"),
+        (KEY, f"nginx.ingress.kubernetes.io/rate-limit: 1/s, {KEY}"),
+    ],
+)
+def test_a_key_that_loosens_nothing_leaves_the_alias_in_service(old, new):
+    assert problem(old, new) is None

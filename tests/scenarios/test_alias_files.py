@@ -10,7 +10,7 @@ from tests.support.clients import connect, connect_tls
 from tests.support.messages import get, head, request
 from tests.support.proxy import write_manifests
 from tests.support.remotes import HttpRemote, Remote
-from tests.support.services import reencrypt, service
+from tests.support.services import reencrypt, secret, service
 from tests.support.waiting import wait_for
 
 BY_HAND = """\
@@ -175,20 +175,23 @@ def test_an_emptied_file_keeps_the_table_and_a_comment_clears_it(lab, remote):
         wait_for(lambda: status(proxy, "kept.shop") == 404, "the alias to go")
 
 
-def test_an_unreadable_folder_keeps_the_table(lab, tmp_path, remote):
-    # Permissions would not stop root, but a path longer than PATH_MAX stops everyone.
-    inner, deep = tmp_path / "team" / ("t" * 255), tmp_path
-    while len(bytes(deep)) < 3850:
-        deep /= "d" * 200
-    for folder in inner, deep:
-        folder.mkdir(parents=True)
-    write_manifests(inner / "kept.yaml", service("shop/kept", {80: remote.port}))
-    with lab.serve(source=["--aliases", tmp_path]) as proxy:
-        (tmp_path / "team").rename(deep / "team")
-        assert "too long" in proxy.wait_for_event("aliases not reloaded")["cause"]
-        assert status(proxy, "kept.shop") == 200
-        (deep / "team").rename(tmp_path / "team")
-        proxy.wait_for_event("aliases loaded", count=2)
+def test_a_broken_file_holds_up_no_edit_to_another(proxy, folder, remote):
+    ports = {80: remote.port}
+    keyed = reencrypt("shop/keyed", {80: 1}, credentials="key")
+    other = write_manifests(
+        folder / "other.yaml", keyed, service("shop/deleted", ports), secret("shop/key", X_Key="k")
+    )
+    broken = write_manifests(folder / "broken.yaml", service("shop/kept", ports))
+    wait_for(lambda: status(proxy, "deleted.shop") == status(proxy, "kept.shop") == 200)
+    broken.write_text("metadata: [unclosed\n")
+    wait_for(lambda: not proxy.metric("source_up", source="aliases"), "the broken file")
+
+    write_manifests(other, keyed)
+    wait_for(lambda: status(proxy, "deleted.shop") == 404, "the alias to go")
+    assert "shop/key" in proxy.wait_for_event("bad alias", alias="shop/keyed")["cause"]
+    assert (status(proxy, "kept.shop"), proxy.metric("source_up", source="aliases")) == (200, 0)
+    broken.unlink()
+    wait_for(lambda: proxy.metric("source_up", source="aliases"), "the broken file to go")
 
 
 def test_an_import_is_reported_when_its_origin_goes(lab, remote):
@@ -202,7 +205,7 @@ def test_an_import_is_reported_when_its_origin_goes(lab, remote):
 
 def test_a_misplaced_key_is_a_warning_and_its_alias_is_served_as_written(proxy, folder, remote):
     alias = service("shop/labelled", {80: remote.port})
-    alias["metadata"]["labels"] = {"egress-proxy/mode": "reencrypt"}
+    alias["metadata"]["labels"] = {"egress-proxy/fallbacks": "other.test"}
     write_manifests(folder / "labelled.yaml", alias)
     event = proxy.wait_for_event("a setting has no effect", alias="shop/labelled")
     assert (event["level"], "labelled.yaml: shop/labelled: metadata.labels" in event["cause"]) == (

@@ -4,6 +4,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import trustme
 
 from tests.support.control_plane import ControlPlane
 from tests.support.programs import need
@@ -13,7 +14,7 @@ from tests.support.waiting import wait_for
 
 MANIFESTS = Path(__file__).parents[2] / "manifests"
 LABELLED = service("shop/labelled")
-LABELLED["metadata"]["labels"] = {"egress-proxy/mode": "reencrypt"}
+LABELLED["metadata"]["labels"] = {"egress-proxy/mode": "passthrough"}
 
 
 def output_of(program, *arguments):
@@ -92,3 +93,19 @@ def test_the_metric_counts_as_ready_what_check_passes(lab, tmp_path):
         write_manifests(policy, {"allowHosts": ["*"]})
         wait_for(lambda: counts() == [4, 3], "the wider policy")
         assert failed() == 3
+
+
+def test_what_the_ramp_would_refuse_is_a_warning_until_the_files_or_flags_allow_it(tmp_path):
+    aliases = write_manifests(
+        tmp_path / "app.yaml",
+        service("shop/address", target="127.0.0.1"),
+        service("shop/name", None, "localhost"),
+        service("shop/second", fallbacks="127.0.0.2"),
+        reencrypt("shop/private", remote_ca="root"),
+    )
+    status, text = verdict("--strict", aliases)
+    assert (status, text.count("is a loopback address"), text.count("egress-proxy-remote-ca")) == (1, 3, 1)
+    passed = "shop/second: fallbacks: 127.0.0.2\nok: 4 aliases\n"
+    assert verdict(aliases) == (0, passed + text)
+    roots = write_manifests(tmp_path / "roots.yaml", remote_cas("shop", root=trustme.CA()))
+    assert verdict("--strict", "--allow-range=127.0.0.0/8", aliases, roots) == (0, passed)

@@ -1,4 +1,7 @@
+import errno
 import json
+import os
+import tracemalloc
 
 import pytest
 import yaml
@@ -6,7 +9,7 @@ import yaml
 from egress_proxy.model.alias import Alias, Port
 from egress_proxy.model.names import AliasId
 from egress_proxy.model.results import BadInput
-from egress_proxy.sources import folder
+from egress_proxy.sources import folder, manifests
 from egress_proxy.sources.folder import ManifestReader
 
 PAY = AliasId("default", "pay")
@@ -65,6 +68,10 @@ SAVED = {
     "labels twice in other objects": f"{TWICE}---\n{TEXT}".encode(),
     "labels twice in a List": f"kind: List\nitems:\n- {DEPLOYMENT}\n- {json.dumps(SERVICE)}".encode(),
     "a JSON patch": f"- {{op: remove, path: /spec/ports}}\n---\n{TEXT}".encode(),
+    "tags": TEXT.replace("note: paid", "'<<': !!str paid").replace(" [", " !!seq [").encode(),
+    "merge keys": TEXT.replace(
+        "type: ExternalName", "<<: [{type: ExternalName, ports: []}, {type: a}]"
+    ).encode(),
     "repeated": f"{TEXT}---\n{TEXT}".encode(),
 }
 BROKEN = {
@@ -101,6 +108,10 @@ BROKEN = {
     "bad name": (TEXT.replace("name: pay", "name: pay.v2"), "not a valid"),
     "bad items": ("{kind: List, items: [a]}", "items"),
     "unknown tag": ("a: !Ref b", "line 1"),
+    "unknown tag on a list": ("a: !Join [b]", "line 1: .*!Join"),
+    "a list as a key": ("? [a]\n: b", "line 1: a key must be text"),
+    "a merge of text": ("a: {<<: b}", "line 1: << takes a mapping"),
+    "an anchor of another document": ("a: &a b\n---\nb: *a", "line 3"),
     "value against its tag": ("a: !!bool maybe", ""),
 }
 
@@ -179,3 +190,38 @@ def test_only_the_document_that_changed_is_parsed_again(tmp_path, monkeypatch):
         assert parsed[0].count(b"kind:") == 1
     big.unlink()
     assert list(reader.load(tmp_path).aliases) == [AliasId("default", "new-pay")]
+
+
+@pytest.mark.parametrize("fault", ["folder", "file"])
+def test_what_cannot_be_read_keeps_its_aliases_and_holds_up_no_other(tmp_path, monkeypatch, fault):
+    (team := tmp_path / "team").mkdir()
+    (team / "pay.yaml").write_text(TEXT)
+    (other := tmp_path / "other.yaml").write_text(TEXT.replace("name: pay", "name: deleted"))
+    (reader := ManifestReader()).load(tmp_path)
+    other.unlink()
+
+    def scandir(path, real=os.scandir):  # permissions would not stop root
+        if path == str(team):
+            raise OSError(errno.EACCES, "Permission denied", path)
+        return real(path)
+
+    if fault == "folder":
+        monkeypatch.setattr(os, "scandir", scandir)
+    else:
+        (team / "pay.yaml").unlink()
+        (team / "pay.yaml").symlink_to("nowhere")
+    with pytest.raises(BadInput, match="team") as raised:
+        reader.load(tmp_path)
+    assert raised.value.value.aliases == EXPECTED
+
+
+@pytest.mark.parametrize("start", ["kind: Job\nargs: ", TEXT.partition("[")[0]], ids=["ignored", "ports"])
+def test_a_flat_array_takes_little_more_memory_than_its_text(file, start, monkeypatch):
+    monkeypatch.setattr(manifests, "MAX_FILE_BYTES", 50_000)  # that much is reserved to read it
+    file.write_text(f"{start}[{'1,' * 20_000}]")
+    tracemalloc.start()
+    try:
+        load_manifests(file)
+        assert tracemalloc.get_traced_memory()[1] < 20 * file.stat().st_size
+    finally:
+        tracemalloc.stop()

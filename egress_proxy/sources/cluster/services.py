@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 from egress_proxy.model.alias import Alias
 from egress_proxy.model.facts import Inside
+from egress_proxy.model.misplaced import read_alias
 from egress_proxy.model.names import AliasId, is_address
-from egress_proxy.model.service import is_alias, our_annotations, parse_alias
+from egress_proxy.model.service import is_alias, our_annotations
 from egress_proxy.sources.cluster.api import Json
 
 SERVICES = "/api/v1/services"
@@ -20,7 +21,7 @@ def digest_service(service: Json) -> tuple[AliasId, Alias | Inside]:
     metadata, spec = service["metadata"], service["spec"]
     alias_id = AliasId(metadata["namespace"], metadata["name"])
     if is_alias(service):
-        return alias_id, parse_alias(alias_id, metadata.get("annotations") or {}, spec)
+        return alias_id, read_alias(alias_id, service)
     addresses = tuple(filter(is_address, spec.get("clusterIPs", ())))
     ports = spec.get("ports", ())
     connect = next((port["port"] for port in ports if port.get("name") == "connect"), None)

@@ -10,6 +10,7 @@ from egress_proxy.cli import options
 from egress_proxy.model.alias import Alias
 from egress_proxy.model.facts import REMOTE_CA, Facts, Inside, Kind
 from egress_proxy.model.guard import Range
+from egress_proxy.model.names import AliasId
 from egress_proxy.model.readiness import closed_address, readiness, unexposed
 from egress_proxy.model.results import BadInput
 from egress_proxy.model.secrets import Secret, SecretId
@@ -35,6 +36,7 @@ class _Findings:
     aliases: list[Found] = field(default_factory=list)
     secrets: list[tuple[SecretId, Secret]] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
+    mistakes: dict[AliasId, str] = field(default_factory=dict)  # among the problems already
     warnings: list[str] = field(default_factory=list)
     has_policy: bool = False
 
@@ -57,6 +59,7 @@ class _Findings:
         self.secrets += contents.secrets
         self.facts.remote_cas.update(contents.remote_cas)
         self.problems += [mistake for _, mistake in contents.mistakes]
+        self.mistakes.update(contents.mistakes)
         has_objects = any(document.keys() & {"kind", "apiVersion", "spec"} for document in documents)
         if documents and not has_objects and not is_kustomization(file):
             self.facts.policy = policy_in(file, documents)
@@ -72,7 +75,8 @@ class _Findings:
             if (verdict := readiness(facts, alias)).ready and ramp:
                 verdict = unexposed(alias, facts.table.origin(alias), ramp) or verdict
             if not verdict.ready:
-                self.problems.append(f"{file}: {alias.id}: {verdict.message}")
+                if verdict.message not in self.mistakes.get(alias.id, ""):
+                    self.problems.append(f"{file}: {alias.id}: {verdict.message}")
             elif not facts.table.imported(alias):
                 self.warnings += [f"{file}: {alias.id}: {doubt}" for doubt in self._doubts(written)]
 

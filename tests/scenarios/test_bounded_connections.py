@@ -168,5 +168,6 @@ def test_a_refused_path_is_logged_only_under_log_requests(lab):
             with connect(proxy) as client:
                 client.send(request(f"pay.{namespace}.svc", line=f"GET /bot123:TOKEN{rest} HTTP/1.1"))
                 assert read_message(client).status == 403
-            [line] = wait_for(partial(proxy.access_log, caller_address=client.source, method=None))
-            assert ("TOKEN" in line["detail"]) == ("TOKEN" in str(line)) == (namespace == "bank")
+            lines = partial(proxy.access_log, caller_address=client.source)
+            [line] = wait_for(lambda lines=lines: [each for each in lines() if "detail" in each])
+            assert ("TOKEN" in line["detail"]) == ("TOKEN" in str(lines())) == (namespace == "bank")

@@ -14,7 +14,7 @@ from tests.support.waiting import wait_for
 
 MANIFESTS = Path(__file__).parents[2] / "manifests"
 LABELLED = service("shop/labelled")
-LABELLED["metadata"]["labels"] = {"egress-proxy/mode": "passthrough"}
+LABELLED["metadata"]["labels"] = {"egress-proxy/mode": "reencrypt"}
 
 
 def output_of(program, *arguments):

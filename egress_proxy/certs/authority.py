@@ -1,6 +1,6 @@
 """A CA that has been checked and can issue. It is stored as named files, in a folder or a Secret."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise, zip_longest
@@ -16,6 +16,7 @@ from egress_proxy.model.results import BadInput, Refusal, Result
 
 # The names that cert-manager and `kubectl create secret tls` use too.
 ROOTS, CERTIFICATE, KEY = "ca.crt", "tls.crt", "tls.key"
+REISSUE = "have it issued again, or use `ca rotate`"
 
 Files = Mapping[str, bytes]
 
@@ -37,7 +38,8 @@ class Authority:
         authority = cls.read(files)
         if authority.expires < datetime.now(UTC):
             raise BadInput(f"the CA expired on {authority.expires:%Y-%m-%d}")
-        authority._check_for_strict_clients()
+        if fatal := next((flaw for flaw in authority.flaws() if flaw.fatal), None):
+            raise BadInput(f"{fatal.cause}, so curl, Node and Python would reject every leaf; {REISSUE}")
         return authority
 
     @classmethod
@@ -67,14 +69,13 @@ class Authority:
         if not self.zones or not all("svc" in zone.split(".") for zone in self.zones):
             raise BadInput(f"{CERTIFICATE} needs name constraints that permit only svc and svc.DOMAIN")
 
-    def _check_for_strict_clients(self) -> None:
+    def flaws(self) -> Iterator[strict.Flaw]:
+        """Each cause names its file and its certificate. One that `load` returned has no fatal flaw."""
         path = [*self.chain, self.root]
         for below, (certificate, issuer) in enumerate(zip_longest(path, path[1:])):
-            if cause := strict.objection(certificate, issuer, below):
-                raise BadInput(
-                    f"{CERTIFICATE if issuer else ROOTS} ({certificate.subject.rfc4514_string()}) {cause}, "
-                    "so strict clients would reject every leaf; have it issued again, or use `ca rotate`"
-                )
+            title = f"{CERTIFICATE if issuer else ROOTS} ({certificate.subject.rfc4514_string()})"
+            for flaw in strict.flaws(certificate, issuer, below):
+                yield flaw._replace(cause=f"{title} {flaw.cause}")
 
     @property
     def zones(self) -> list[str]:

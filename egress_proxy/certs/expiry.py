@@ -1,4 +1,4 @@
-"""Says that a CA is running out, long before it does."""
+"""Says that a CA is running out, long before it does, and which clients reject it already."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -6,7 +6,8 @@ import structlog
 import trio
 from cryptography import x509
 
-from egress_proxy.certs.authority import Authority
+from egress_proxy.certs.authority import REISSUE, Authority
+from egress_proxy.certs.strict import STRICT_CLIENTS
 from egress_proxy.report.metrics import Metric, Samples
 
 NOTICE = timedelta(days=365)  # a new root needs every Pod to restart, which can take a fleet months
@@ -19,10 +20,12 @@ log = structlog.get_logger()
 class Expiry:
     def __init__(self) -> None:
         self._tiers: dict[str, x509.Certificate] = {}
+        self._flaws = ""
 
     def follow(self, authority: Authority) -> None:
         soonest = min(authority.chain, key=lambda certificate: certificate.not_valid_after_utc)
         self._tiers = {"root": authority.root, "intermediate": soonest}
+        self._flaws = "; ".join(flaw.cause for flaw in authority.flaws())
         self._warn()
 
     async def run(self) -> None:
@@ -31,6 +34,10 @@ class Expiry:
             self._warn()
 
     def _warn(self) -> None:
+        if self._flaws:
+            log.warning(
+                "strict clients will reject this CA", cause=self._flaws, clients=STRICT_CLIENTS, cure=REISSUE
+            )
         for tier, certificate in self._tiers.items():
             start, end = certificate.not_valid_before_utc, certificate.not_valid_after_utc
             if end - datetime.now(UTC) < min(NOTICE, (end - start) / 4):  # cert-manager renews at a third

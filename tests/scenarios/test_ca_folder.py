@@ -1,9 +1,13 @@
 """A CA folder that is renewed and rotated under a running proxy."""
 
-import pytest
-from cryptography import x509
+import ssl
+import subprocess
 
-from tests.support.authorities import altered_ca, ca, ca_files, certificates, served_leaf
+import pytest
+
+from tests.support.authorities import ca, ca_files, certificates, served_leaf
+from tests.support.clients import curl
+from tests.support.programs import need
 from tests.support.remotes import HttpRemote
 from tests.support.services import reencrypt
 from tests.support.waiting import wait_for
@@ -72,16 +76,27 @@ def test_add_does_not_overwrite_a_key_or_go_on_without_saving_it(folder, tmp_pat
     assert {path: path.read_bytes() for path in (key, *folder.iterdir())} == before
 
 
-def test_a_ca_with_no_key_identifier_is_refused_at_start_and_can_be_rotated(lab, tmp_path):
-    for name, content in altered_ca("tls.crt", x509.SubjectKeyIdentifier).items():
-        (tmp_path / name).write_bytes(content)
-    alias, flags = reencrypt("shop/pay", {443: lab.add(HttpRemote()).port}), ["--ca-dir", tmp_path]
-    refused = lab.serve(alias, flags=flags, wait=False)
-    assert refused.exit_code() == 1
-    refused.terminate()
-    assert "tls.crt" in refused.stderr and "no subject key identifier" in refused.stderr
+def test_a_root_from_stock_openssl_serves_with_a_warning_until_it_is_rotated(lab, tmp_path):
+    request = "req -x509 -newkey rsa:2048 -nodes -days 2000 -keyout"
+    for arguments in (
+        f"{request} root.key -out ca.crt -subj /CN=root",
+        f"{request} tls.key -out tls.crt -subj /CN=intermediate -CA ca.crt -CAkey root.key "
+        "-addext keyUsage=critical,keyCertSign "
+        "-addext nameConstraints=critical,permitted;DNS:svc.cluster.local",
+    ):
+        subprocess.run([need("openssl"), *arguments.split()], cwd=tmp_path, check=True, capture_output=True)
+    alias, roots = reencrypt("shop/pay", {443: lab.add(HttpRemote()).port}), tmp_path / "ca.crt"
+    with lab.serve(alias, flags=["--ca-dir", tmp_path]) as proxy:
+        assert curl(proxy, "https://pay.shop.svc.cluster.local", "--fail", cafile=roots).returncode == 0
+        with pytest.raises(ssl.SSLCertVerificationError):
+            served_leaf(proxy, "pay", roots.read_bytes())
+        warning = proxy.wait_for_event("strict clients will reject this CA")
+        assert warning["cause"] == "ca.crt (CN=root) has no key usage with keyCertSign"
+        assert "Python 3.13" in warning["clients"] and "ca rotate" in warning["cure"]
 
-    for step in "add", "switch":
-        ca("rotate", step, tmp_path)
-    with lab.serve(alias, flags=flags) as proxy:
-        served_leaf(proxy, "pay", (tmp_path / "ca.crt").read_bytes())
+        for step in "add", "switch":
+            ca("rotate", step, tmp_path)
+        wait_for(lambda: expiry(proxy, "root") != end_of(roots.read_bytes()), "the new root to sign")
+        wait_for(lambda: proxy.metric("stale_leaves") == 0)
+        served_leaf(proxy, "pay", roots.read_bytes())
+        assert len(proxy.events("strict clients will reject this CA")) == 1

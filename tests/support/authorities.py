@@ -81,9 +81,11 @@ def ca(*arguments, fails=False):
     return result.stderr
 
 
-def trusting(roots):
-    context = ssl.create_default_context(cadata=roots.decode())
-    context.verify_flags |= ssl.VERIFY_X509_STRICT
+def trusting(roots, strict=True):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.load_verify_locations(cadata=roots.decode())
+    if strict:
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
     return context
 
 

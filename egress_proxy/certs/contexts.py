@@ -2,8 +2,10 @@
 
 import ctypes
 import os
+import re
 import ssl
-from functools import cached_property
+from functools import cache, cached_property
+from pathlib import Path
 from typing import BinaryIO
 
 # The standard library's suites, then those with CBC and SHA-1, then those with RSA key exchange.
@@ -11,6 +13,9 @@ LEGACY_SUITES = (
     "@SECLEVEL=2:ECDH+AESGCM:ECDH+CHACHA20:DHE+AESGCM:ECDH+AES:DHE+AES:"
     "RSA+AESGCM:RSA+AES:!aNULL:!aDSS:!PSK:!AESCCM"
 )
+CONTEXT, ROOT = 48 << 10, 6 << 10  # bytes of a client's context, and of each root that it has parsed
+
+_PEM_BODY = re.compile(rb"-----BEGIN [A-Z ]*CERTIFICATE-----([^-]*)")
 
 _libc = ctypes.CDLL(None, use_errno=True)  # portable builds of Python lack os.memfd_create
 
@@ -49,6 +54,11 @@ class Trust:
     def presenting(self, identity: bytes | None) -> "Trust":
         return Trust(*self._settings[:2], identity)
 
+    def size(self) -> int:
+        """Bytes, roughly. One that presents nothing usually gets a second context."""
+        contexts = 1 if self._settings[2] else 2
+        return contexts * (CONTEXT + ROOT * self.context.cert_store_stats()["x509"])
+
     @cached_property
     def x25519_context(self) -> ssl.SSLContext:
         """Offers no other key exchange, which saves making a post-quantum key that would go unused."""
@@ -68,6 +78,26 @@ def is_legacy_suite(name: str) -> bool:
     return name.startswith("AES") or name.endswith("-SHA")
 
 
+@cache
+def _folder_of_system_roots() -> str | None:
+    """OpenSSL's hashed folder, if it has every root that its bundle has.
+
+    From there a context parses only the roots that it needs. The whole bundle costs each 800 KiB and 26 ms.
+    """
+    paths = ssl.get_default_verify_paths()
+    if not (paths.cafile and paths.capath):
+        return None
+    try:
+        hashed = {root for file in Path(paths.capath).glob("????????.[0-9]") for root in _roots_in(file)}
+        return paths.capath if _roots_in(Path(paths.cafile)) <= hashed else None
+    except OSError:
+        return None
+
+
+def _roots_in(file: Path) -> set[bytes]:
+    return {b"".join(body.split()) for body in _PEM_BODY.findall(file.read_bytes())}
+
+
 def _client_context(roots: bytes | None, system_roots: bool, identity: bytes | None) -> ssl.SSLContext:
     """Verifies chain and name. The flags are set here because Python's defaults vary by version."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -76,7 +106,9 @@ def _client_context(roots: bytes | None, system_roots: bool, identity: bytes | N
     if identity:
         load_identity(context, identity)
         context.post_handshake_auth = True  # Apache asks only then, for a path that needs it
-    if system_roots:
+    if system_roots and identity and (folder := _folder_of_system_roots()):
+        context.load_verify_locations(capath=folder)
+    elif system_roots:
         context.load_default_certs()
     if roots is not None:
         try:

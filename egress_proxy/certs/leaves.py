@@ -3,7 +3,7 @@
 import random
 import ssl
 import time
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 from functools import lru_cache, partial
@@ -19,7 +19,7 @@ from egress_proxy.certs.profiles import BACKDATE, PrivateKey, key_pem, new_key
 from egress_proxy.model.names import AliasId
 from egress_proxy.single_flight import SingleFlight
 
-MAX_LEAVES = 4096  # about 30 KiB each, with a TLS context
+MAX_LEAVES = 4096  # whatever the memory, since each is a request to the signer twice a day
 RENEWING = 8  # at a time, which matters after a rotation
 RETRY = 10.0  # seconds between attempts to renew; there are some twelve hours to succeed in
 
@@ -76,6 +76,13 @@ class Leaves:
     def __len__(self) -> int:
         return len(self._held)
 
+    def __iter__(self) -> Iterator[AliasId]:
+        """The least recently used comes first."""
+        return iter(self._held)
+
+    def drop(self, alias: AliasId) -> None:
+        self._held.pop(alias, None)
+
     @property
     def stale(self) -> int:
         return sum(leaf.stale for leaf in self._held.values())
@@ -105,7 +112,8 @@ class Leaves:
         if self._root and not issued_by(leaf.top, self._root):  # one of the two is behind, for a moment
             leaf.stale, leaf.renew_at = True, self._clock() + RETRY / 5
         if len(self._held) > self._limit:
-            self._held.popitem(last=False)
+            [(largest, _)] = Counter(each.namespace for each in self._held).most_common(1)
+            self.drop(next(each for each in self._held if each.namespace == largest))
         return leaf
 
     async def keep_fresh(self, wanted: Callable[[AliasId], bool]) -> None:
@@ -120,10 +128,10 @@ class Leaves:
 
     async def _renew_each(self, due: Iterator[AliasId], wanted: Callable[[AliasId], bool]) -> None:
         for alias in due:
-            if wanted(alias):
+            if alias in self._held and wanted(alias):
                 await self._renew(alias)
             else:
-                self._held.pop(alias, None)
+                self.drop(alias)
 
     async def _renew(self, alias: AliasId) -> None:
         try:

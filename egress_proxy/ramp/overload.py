@@ -16,11 +16,16 @@ from egress_proxy.connection.downstream.limits import ConnectionLimits
 from egress_proxy.connection.io.turns import Tenant, Turns
 from egress_proxy.connection.serve import Connection
 from egress_proxy.ramp import memory, tuning
+from egress_proxy.ramp.caches import Caches
 from egress_proxy.report.metrics import Metric, Samples
 
 # Shares of the memory that is left for connections, once the tables and all else are counted. The rest is
 # for what arrives between two looks.
 REFUSE, SHED, SHED_TO = 0.6, 0.7, 0.65
+# Caches get what connections leave of the first share. They keep the second whatever happens, or else one
+# tenant's connections would send every other's to the signer.
+WITH_CACHES, LEAST_CACHES = 0.5, 0.05
+TRIM_EVERY = 1.0  # seconds, unless something was dropped
 FASTEST_GROWTH = 2 << 30  # bytes a second; more than one core can read
 SOONEST, LATEST = 0.01, 0.5  # seconds between two looks at memory
 CANDIDATES = 64  # connections among which the idlest is sought
@@ -35,7 +40,7 @@ log = structlog.get_logger()
 class Census(NamedTuple):
     by_tenant: dict[Tenant, list[tuple[int, Connection]]]  # with the bytes that each holds
     held: int  # by all of those
-    used: int  # by the whole worker
+    in_kernel: int  # of that
 
 
 class Overload:
@@ -46,10 +51,13 @@ class Overload:
         memory_limit: int,
         workers: int,
         open_now: Callable[[], int],
+        caches: Caches,
     ) -> None:
         self._turns, self._limits, self._open_now = turns, limits, open_now
         self._memory_limit, self._workers = memory_limit, workers
         self._gauges = memory.Gauges(supervised=workers > 1)
+        self._caches = caches
+        self._next_trim = 0.0
         self._refused: Tenant | None = None
         self._counts = Counter({(limit, action): 0 for limit in _CAUSES for action in ("refused", "shed")})
         self._next_warning = dict.fromkeys(_CAUSES, 0.0)
@@ -73,6 +81,7 @@ class Overload:
             started = monotonic()
             if slack > 0:
                 self._refuse(None)
+                self._caches.lift_bound()
             else:
                 slack = await self._keep_within(budget)
             # A census of many sockets is slow, so it gets at most a third of the time.
@@ -80,8 +89,8 @@ class Overload:
 
     async def _keep_within(self, budget: int) -> float:
         """Returns the bytes that may come before there is anything to do."""
-        by_tenant, held, used = await self._census()
-        room = budget - (used - held)
+        by_tenant, held, in_kernel = await self._census()
+        room = self._make_room(budget - in_kernel + held, held)
         totals = {tenant: sum(size for size, _ in each) for tenant, each in by_tenant.items()}
         self._refuse(max(totals, key=totals.__getitem__) if totals and held > REFUSE * room else None)
         if held > SHED * room:
@@ -101,6 +110,16 @@ class Overload:
             tuning.trim()
         return REFUSE * room - held
 
+    def _make_room(self, budget: int, held: int) -> int:
+        """Frees what can go before any connection must. Returns `budget`, less what the process then uses."""
+        room = budget - self._gauges.process()
+        shared = room + self._caches.size
+        dropped = self._caches.keep_within(max(WITH_CACHES * shared - held, LEAST_CACHES * shared))
+        if dropped or (held > REFUSE * room and monotonic() >= self._next_trim):
+            self._next_trim = monotonic() + TRIM_EVERY
+            tuning.trim()  # or what was freed would still count as used
+        return budget - self._gauges.process()
+
     async def _census(self) -> Census:
         by_tenant: dict[Tenant, list[tuple[int, Connection]]] = {}
         in_process = in_kernel = 0
@@ -112,7 +131,7 @@ class Overload:
             in_kernel += kernel
             if count % 500 == 0:
                 await trio.lowlevel.checkpoint()
-        return Census(by_tenant, in_process + in_kernel, self._gauges.process() + in_kernel)
+        return Census(by_tenant, in_process + in_kernel, in_kernel)
 
     def _refuse(self, tenant: Tenant | None) -> None:
         if self._refused:
@@ -135,7 +154,8 @@ class Overload:
         return _CAUSES[limit]
 
     async def samples(self) -> Samples:
-        used = (await self._census()).used + self._gauges.supervisor() // self._workers
+        in_kernel = (await self._census()).in_kernel
+        used = in_kernel + self._gauges.process() + self._gauges.supervisor() // self._workers
         return {(Metric.MEMORY, ()): used, **{(Metric.OVERLOAD, key): n for key, n in self._counts.items()}}
 
 

@@ -33,6 +33,7 @@ from egress_proxy.model.facts import Facts, Kind
 from egress_proxy.model.names import AliasId
 from egress_proxy.model.results import Result
 from egress_proxy.ramp import tuning
+from egress_proxy.ramp.caches import Caches
 from egress_proxy.ramp.overload import Overload
 from egress_proxy.ramp.settings import CONNECT, RampSettings
 from egress_proxy.report.access import connection_ids
@@ -85,10 +86,17 @@ class Worker:
             settings.upstream_proxy,
         )
         descriptors = 2 * tuning.connections_allowed()
-        self._pool = Pool(connector, lambda: descriptors - 2 * len(self._open))
+        self._pool = Pool(connector, lambda: min(descriptors - 2 * len(self._open), caches.pool_places))
+        leaves = Leaves(nursery, issuer)
+        caches = self._caches = Caches(leaves, connector.tls, self._pool.make_room)
         self._poller.free_descriptors = self._pool.clear
         self._overload = Overload(
-            self._poller.turns, connection_limits, config.memory_limit, settings.workers, self._open.__len__
+            self._poller.turns,
+            connection_limits,
+            config.memory_limit,
+            settings.workers,
+            self._open.__len__,
+            caches,
         )
         self._ids = connection_ids()
         self._steps = Steps(
@@ -100,7 +108,7 @@ class Worker:
             connector,
             Failover(limits.connect_timeout),
             self._pool,
-            Leaves(nursery, issuer),
+            leaves,
             Relay(limits.idle_timeout, limits.half_close_timeout),
             self._totals,
             self._access_log.write,
@@ -174,8 +182,7 @@ class Worker:
         ]
         self._pool.review()
         if addresses is None:
-            secrets = self._steps.router.facts.secrets.values()
-            self._steps.connector.tls.keep_only({secret.client_cert for secret in secrets})
+            self._caches.follow(self._steps.router.facts)
         review = Review(self._steps.router)
         for count, connection in enumerate(affected, 1):
             connection.reconsider(review)

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from enum import Enum
+from io import BytesIO
+from itertools import groupby
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
@@ -49,36 +51,48 @@ class Metric(Enum):
 Key = tuple[Metric, tuple[str, ...]]
 Samples = Mapping[Key, float]
 SUM = "sum"  # a histogram's keys have one more label: a bucket's upper bound, or this
+BATCH = 256  # series that are Prometheus' objects at one time; all at once take some 10 KiB for each alias
 
 
-class _Snapshot(Collector):
-    def __init__(self, samples: Samples) -> None:
-        self._samples = samples
+class _One(Collector):
+    def __init__(self, family: Family) -> None:
+        self._family = family
 
-    def collect(self) -> Iterator[Family]:
-        families: dict[Metric, CounterMetricFamily | GaugeMetricFamily] = {}
-        waits = defaultdict[str, dict[str, float]](dict)
-        for (metric, labels), value in self._samples.items():
-            if metric is Metric.RESPONSE:
-                waits[labels[0]][labels[1]] = value
-                continue
-            if metric not in families:
-                name, help_text, *label_names = metric.value
-                kind = CounterMetricFamily if metric.is_counter else GaugeMetricFamily
-                families[metric] = kind(f"egress_proxy_{name}", help_text, labels=label_names)
-            families[metric].add_metric(labels, value)
-        yield from families.values()
-        if waits:
-            name, help_text, *label_names = Metric.RESPONSE.value
-            histogram = HistogramMetricFamily(f"egress_proxy_{name}", help_text, labels=label_names)
-            for alias, buckets in waits.items():
-                total = buckets.pop(SUM)
-                histogram.add_metric([alias], list(buckets.items()), total)
+    def collect(self) -> list[Family]:
+        return [self._family]
+
+
+def _families(metric: Metric, keys: list[Key], samples: Samples) -> Iterator[Family]:
+    """One metric's series, a batch at a time."""
+    name, help_text, *label_names = metric.value
+    name = f"egress_proxy_{name}"
+    if metric is Metric.RESPONSE:
+        keys.sort(key=lambda key: key[1][0])  # stable, so each alias's buckets stay in order
+        for alias, its_keys in groupby(keys, lambda key: key[1][0]):
+            buckets = {key[1][1]: samples[key] for key in its_keys}
+            total = buckets.pop(SUM)
+            histogram = HistogramMetricFamily(name, help_text, labels=label_names)
+            histogram.add_metric([alias], list(buckets.items()), total)
             yield histogram
+        return
+    kind = CounterMetricFamily if metric.is_counter else GaugeMetricFamily
+    for start in range(0, len(keys), BATCH):
+        family = kind(name, help_text, labels=label_names)
+        for key in keys[start : start + BATCH]:
+            family.add_metric(key[1], samples[key])
+        yield family
 
 
 def exposition(samples: Samples) -> bytes:
     registry = CollectorRegistry()
     ProcessCollector(namespace="egress_proxy", registry=registry)
-    registry.register(_Snapshot(samples))
-    return generate_latest(registry)
+    page = BytesIO()
+    page.write(generate_latest(registry))
+    by_metric = defaultdict[Metric, list[Key]](list)
+    for key in samples:
+        by_metric[key[0]].append(key)
+    for metric, keys in by_metric.items():
+        for number, family in enumerate(_families(metric, keys, samples)):
+            text = generate_latest(_One(family))
+            page.write(text.split(b"\n", 2)[2] if number else text)  # HELP and TYPE come once
+    return page.getvalue()

@@ -99,3 +99,10 @@ async def test_an_expired_leaf_is_not_served_and_the_failure_is_not_kept(leaves,
         await leaves.get(A)
     issuer.down = False
     assert (await leaves.get(A)).expires > clock()
+
+
+async def test_the_namespace_with_most_leaves_makes_room(nursery, issuer, autojump_clock):
+    leaves, quiet = Leaves(nursery, issuer, limit=2, clock=clock), AliasId("bank", "a")
+    for alias in (quiet, A, B, C):
+        await leaves.get(alias)
+    assert list(leaves) == [quiet, C]

@@ -6,13 +6,14 @@ from contextlib import ExitStack, suppress
 
 import hpack
 import pytest
+import trustme
 
 from egress_proxy.connection.http.http2_framing import END_HEADERS, HEADERS, PREFACE, SETTINGS, frame
-from tests.support.clients import connect, connect_tls
+from tests.support.clients import connect, connect_tls, roots, tls_context
 from tests.support.messages import get, head, request
 from tests.support.proxy import write_manifests
 from tests.support.remotes import ALIAS_NAMES, OWN_NAMES, HttpRemote, Remote
-from tests.support.services import reencrypt, service
+from tests.support.services import reencrypt, service, tls_secret
 from tests.support.tenants import CALLERS, cut_off, opened, within
 from tests.support.waiting import wait_for
 
@@ -202,3 +203,31 @@ def test_a_limit_that_the_file_limit_cannot_carry_is_said_at_start(serve):
         said = proxy.wait_for_event("--max-connections is more than the file limit can carry")
         assert said["wanted"] == hard
         assert said["using"] == proxy.metric("max_connections") < hard / 2
+
+
+@pytest.mark.parametrize(("count", "client_certs"), [(500, False), (50, True)])
+def test_what_one_tenant_left_in_the_caches_keeps_nobody_out(lab, count, client_certs):
+    ports, vendor = {443: lab.add(HttpRemote()).port}, trustme.CA()
+    names = [f"a{number}" for number in range(count)]
+    if client_certs:
+        many = [reencrypt(f"shop/{name}", ports, client_cert=name) for name in names]
+        many += [tls_secret(f"shop/{name}", vendor.issue_cert(f"{name}.test")) for name in names]
+    else:
+        many = [reencrypt(f"shop/{name}", ports) for name in names]
+    policy, site = write_manifests(lab.folder / "callers.yaml", CALLERS), reencrypt("bank/site", ports)
+    with lab.serve(site, *many, flags=[f"--policy={policy}", "--memory-limit=72Mi"]) as proxy:
+        context = tls_context(roots(proxy))
+
+        def leaf(name, namespace):
+            host = f"{name}.{namespace}.svc"
+            with connect_tls(proxy, host, context=context, source=within(namespace)) as client:
+                assert get(client, host).status == 200
+                return client.tls.getpeercert(binary_form=True)
+
+        first = leaf("site", "bank")
+        for name in names:
+            leaf(name, "shop")
+        assert leaf("site", "bank") == first
+        assert proxy.metric("overload_total") == 0
+        write_manifests(proxy.folder / "aliases.yaml", site)
+        wait_for(lambda: proxy.metric("leaves") == 1, "the deleted aliases' leaves to go")

@@ -1,15 +1,17 @@
 """The handshake with the remote, and what is remembered from one to the next."""
 
 import ssl
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from time import monotonic
+from typing import NamedTuple
 
 from egress_proxy.certs.contexts import Trust
 from egress_proxy.connection.io.handshake import handshake
 from egress_proxy.connection.io.handshake_errors import describe, remote_failure
 from egress_proxy.connection.io.socket import Socket
 from egress_proxy.connection.io.tls import RenegotiatingSession, Session, TlsSession
+from egress_proxy.model.names import AliasId
 from egress_proxy.model.results import Refusal, Result
 from egress_proxy.model.target import Target
 
@@ -41,11 +43,36 @@ class _Known:
     no_sessions_until: float = 0.0
 
 
+class ContextKey(NamedTuple):
+    roots: bytes | None
+    client_cert: bytes | None
+
+
+@dataclass(slots=True)
+class OwnContext:
+    """For the aliases with these roots or this certificate."""
+
+    trust: Trust
+    size: int  # bytes
+    user: AliasId  # the latest
+    targets: set[Target]  # those whose sessions it made
+
+
 class RemoteTls:
     def __init__(self, trust: Trust) -> None:
         self._usual = trust
-        self._own: dict[tuple[bytes | None, bytes | None], Trust] = {}  # the latest to be used comes last
+        self._own: dict[ContextKey, OwnContext] = {}  # the latest to be used comes last
         self._known: dict[Target, _Known] = {}
+        self.contexts_size = 0  # bytes
+
+    @property
+    def contexts(self) -> Mapping[ContextKey, OwnContext]:
+        return self._own
+
+    @property
+    def targets(self) -> Collection[Target]:
+        """Those of which something is remembered, such as a session."""
+        return self._known.keys()
 
     async def connect(
         self, remote: Socket, target: Target, offer: Sequence[str], afresh: bool = False
@@ -74,8 +101,10 @@ class RemoteTls:
             raise kind(
                 Result.CONNECT_FAILED, *remote_failure(error, remote.received - before > _ALERT)
             ) from None
-        if trust is not self._usual and trust is not self._own.get((target.roots, target.client_cert)):
-            return tls.ssl_object.selected_alpn_protocol()  # it has made room meanwhile
+        if trust is not self._usual:
+            own = self._own_of(target)
+            if not own or own.trust is not trust:  # it has made room meanwhile
+                return tls.ssl_object.selected_alpn_protocol()
         if not recent:
             # A second context would be a second copy of the system's roots.
             chose_x25519 = _X25519_SHARE in greeting[:_SERVER_HELLO] and not target.client_cert
@@ -84,26 +113,30 @@ class RemoteTls:
             tls.checked_until = until
         return tls.ssl_object.selected_alpn_protocol()
 
+    def _own_of(self, target: Target) -> OwnContext | None:
+        return self._own.get(ContextKey(target.roots, target.client_cert))
+
     def _own_trust(self, target: Target) -> Trust:
-        if not (trust := self._own.pop(key := (target.roots, target.client_cert), None)):
-            roots, identity = key
+        roots, identity = key = ContextKey(target.roots, target.client_cert)
+        if not (own := self._own.pop(key, None)):
             trust = Trust(roots, False, identity) if roots else self._usual.presenting(identity)
+            own = OwnContext(trust, trust.size(), target.owner, set())
+            self.contexts_size += own.size
             if len(self._own) >= MAX_CONTEXTS:
-                self._forget({next(iter(self._own))})
-        self._own[key] = trust
-        return trust
+                self.drop_context(next(iter(self._own)))
+        self._own[key], own.user = own, target.owner
+        return own.trust
 
-    def keep_only(self, client_certs: Container[object]) -> None:
-        """A key that was replaced or taken back leaves memory, and its sessions with it."""
-        self._forget({key for key in self._own if key[1] and key[1] not in client_certs})
+    def drop_context(self, key: ContextKey) -> None:
+        """Its sessions go too, since a session serves only the context that made it."""
+        own = self._own.pop(key)
+        self.contexts_size -= own.size
+        for target in own.targets:
+            del self._known[target]
 
-    def _forget(self, keys: set[tuple[bytes | None, bytes | None]]) -> None:
-        """A session serves only the context that made it."""
-        if keys:
-            self._own = {key: trust for key, trust in self._own.items() if key not in keys}
-            self._known = {
-                t: known for t, known in self._known.items() if (t.roots, t.client_cert) not in keys
-            }
+    def drop_session(self, target: Target) -> None:
+        if self._known.pop(target, None) and (own := self._own_of(target)):
+            own.targets.discard(target)
 
     def _learn(self, target: Target, known: _Known, x25519: bool, after_failure: bool) -> float:
         if after_failure and known.session and x25519 == known.x25519:  # so it was not the curve
@@ -111,8 +144,10 @@ class RemoteTls:
         known.until, known.x25519, known.session = monotonic() + REVERIFY, x25519, None
         self._known.pop(target, None)
         if len(self._known) >= MAX_SESSIONS:
-            del self._known[next(iter(self._known))]
+            self.drop_session(next(iter(self._known)))
         self._known[target] = known
+        if own := self._own_of(target):
+            own.targets.add(target)
         return known.until
 
     def remember(self, target: Target, tls: Session) -> None:

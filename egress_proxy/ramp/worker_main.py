@@ -8,6 +8,7 @@ import sys
 import time
 from pathlib import Path
 
+import structlog
 import trio
 from cryptography import x509
 
@@ -96,7 +97,11 @@ def main() -> None:
     for number in signal.SIGINT, signal.SIGTERM:  # a terminal or systemd sends these to the whole group
         signal.signal(number, signal.SIG_IGN)
     with diagnostics():
-        trio.run(_run, Channel(socket.socket(fileno=int(sys.argv[1]))))
+        try:
+            trio.run(_run, Channel(socket.socket(fileno=int(sys.argv[1]))))
+        except Exception:  # Python would print it in pieces, among the other processes' lines
+            structlog.get_logger().exception("worker failed")
+            sys.exit(1)
 
 
 if __name__ == "__main__":

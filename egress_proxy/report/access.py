@@ -6,10 +6,14 @@ import secrets
 import time
 from collections.abc import Iterator
 from functools import lru_cache
+from typing import Any
 
 import msgspec
 
 from egress_proxy.model.results import Result
+from egress_proxy.report.lines import CUT, MAX_LINE, fit
+
+MAX_NAME = 255  # characters of an SNI that are logged; no DNS name has more
 
 _encode = msgspec.json.Encoder().encode
 
@@ -58,12 +62,19 @@ def connection_ids() -> Iterator[str]:
 
 
 def encode_line(line: msgspec.Struct, untrusted: str) -> bytes:
-    if untrusted.isascii():
-        return _encode(line)
-    # msgspec cannot escape these, and some of them end a line or steer a terminal.
-    return json.dumps(msgspec.structs.asdict(line), separators=(",", ":")).encode()
+    encoded = _encode(line) if untrusted.isascii() else None
+    if encoded and len(encoded) <= MAX_LINE:
+        return encoded
+    return fit(msgspec.structs.asdict(line), _in_ascii)
+
+
+def _in_ascii(fields: dict[str, Any]) -> bytes:
+    """msgspec cannot escape the other characters, and some of them end a line or steer a terminal."""
+    return json.dumps(fields, separators=(",", ":")).encode()
 
 
 def access_line(record: Record) -> bytes:
     record.time = timestamp()
-    return encode_line(record, f"{record.sni}{record.detail}")
+    if (sni := record.sni) and len(sni) > MAX_NAME:
+        record.sni = sni[: MAX_NAME - len(CUT)] + CUT
+    return encode_line(record, f"{sni}{record.detail}")

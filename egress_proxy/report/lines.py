@@ -5,13 +5,33 @@ import select
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
+from typing import Any
 
 MAX_QUEUED = 4 << 20  # some 10,000 access lines
 GATHER = 0.05  # seconds; waking the thread for each line would cost more than the line did
+# Less its newline. A pipe takes that in one piece, so no other process's line can land inside it.
+MAX_LINE = select.PIPE_BUF - 1
+CUT = "..."
+
+
+def fit(fields: dict[str, Any], render: Callable[[dict[str, Any]], bytes]) -> bytes:
+    """Renders a line, with the middle of its longest values cut out until it is within MAX_LINE."""
+    while len(line := render(fields)) > MAX_LINE:
+        name = max(fields, key=lambda each: len(ascii(fields[each])))
+        text = str(fields[name])
+        half = min(len(text) * 7 // 8, MAX_LINE) // 2 - len(CUT)
+        if half < 1:
+            return line[:MAX_LINE]  # no value is long, so it has hundreds of fields
+        fields = {**fields, name: f"{text[:half]}{CUT}{text[-half:]}"}
+    return line
 
 
 class LineWriter:
-    """A thread does the writing: O_NONBLOCK would be shared with whoever else holds the descriptor."""
+    """Takes lines within MAX_LINE.
+
+    A thread does the writing: O_NONBLOCK would be shared with whoever else holds the descriptor.
+    """
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor

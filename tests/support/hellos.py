@@ -14,6 +14,12 @@ def client_hello(name):
     return outgoing.read()
 
 
+def hello_for(name):
+    """For a name, in bytes, that no TLS library would send."""
+    size = len(name)
+    return with_extensions(client_hello(None), {0: struct.pack("!HBH", size + 3, 0, size) + name})
+
+
 def in_records(hello, size):
     """A one-record hello spread over records of `size` bytes. The handshake can still complete."""
     return _records(hello[5:], size)

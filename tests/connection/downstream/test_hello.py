@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from egress_proxy.connection.downstream.hello import MAX_HELLO, Hello, HelloReader, whole_hello
 from egress_proxy.model.results import Refusal, Result
+from tests.support.hellos import in_records
 from tests.support.programs import need
 
 CAPTURES = Path(__file__).resolve().parents[4] / "shared" / "hellos"
@@ -159,3 +160,33 @@ def test_refused(case):
 def test_the_largest_hello_is_read():
     room = MAX_HELLO + 4 - len(message(extension(21, b""), sni(b"last")))
     assert read([records(message(extension(21, bytes(room)), sni(b"last")))]) == ("last", ())
+
+
+def steps_to_read(data):
+    """The lines of Python that are run, when it comes in small pieces."""
+    reader, steps = HelloReader(), 0
+
+    def count(*_):
+        nonlocal steps
+        steps += 1
+        return count
+
+    before = sys.gettrace()
+    sys.settrace(count)
+    try:
+        hellos = [reader.feed(data[at : at + 7]) for at in range(0, len(data), 7)]
+    finally:
+        sys.settrace(before)
+    assert hellos[-1]
+    return steps
+
+
+@pytest.mark.parametrize("record", [1, 100, 16384])
+@pytest.mark.parametrize(
+    "filled",
+    [lambda n: sni(b"a." * n), lambda n: alpn(*[b"a"] * n), lambda n: extension(21, b"") * n],
+    ids=["name", "protocols", "extensions"],
+)
+def test_work_is_linear_in_the_hellos_size(filled, record):
+    small, large = (steps_to_read(in_records(bytes(5) + message(filled(n)), record)) for n in (500, 5000))
+    assert large < 11 * small

@@ -492,6 +492,11 @@ def test_the_webhook_writes_nothing_and_reads_one_secret(cluster):
     }
 
 
+@pytest.mark.parametrize("review", ["subjectaccessreviews", "tokenreviews"])
+def test_the_ramp_may_ask_who_may_read_its_metrics(cluster, review):
+    assert cluster.kubectl(RAMP, "auth", "can-i", "create", review, "-A").stdout == "yes\n"
+
+
 def test_the_ramp_may_only_read_pods(cluster):
     verbs = ["get", "list", "watch", "create", "patch", "delete"]
     allowed = [

@@ -32,6 +32,7 @@ class Pod(NamedTuple):
     links: Links
     created: str
     gone_at: float | None  # if it is terminating: when its grace runs out
+    account: str  # its ServiceAccount's name
 
 
 def parse_links(text: str, namespace: str) -> tuple[Links, list[str]]:
@@ -83,6 +84,13 @@ class Pods:
         if pod.gone_at and pod.gone_at < time.time():
             return None
         return Caller(Scope(pod_id[0], pod.links), pod_id[1])
+
+    def account_at(self, address: str) -> str | None:
+        """The ServiceAccount of the Pod that has the address, as NAMESPACE:NAME."""
+        if not (caller := self.at(address)):
+            return None
+        namespace = caller.scope.namespace
+        return f"{namespace}:{self._pods[namespace, caller.pod or ''].account}"
 
     def _claim(self, pod_id: PodId) -> tuple[bool, str]:
         pod = self._pods[pod_id]

@@ -24,10 +24,11 @@ from egress_proxy.model.facts import Kind
 from egress_proxy.model.names import AliasId
 from egress_proxy.model.results import BadInput
 from egress_proxy.ramp import issuing
+from egress_proxy.ramp.admin_guard import AdminGuard, Verdicts
 from egress_proxy.ramp.alias_states import AliasStates
 from egress_proxy.ramp.memory import default_limit
 from egress_proxy.ramp.preflight import check_sources, trio_problem
-from egress_proxy.ramp.secret_answers import SecretAnswers
+from egress_proxy.ramp.secret_answers import MAX_QUESTION, SecretAnswers
 from egress_proxy.ramp.settings import CONNECT, Listen, RampSettings, default_ca_dir
 from egress_proxy.ramp.supervisor import Supervisor
 from egress_proxy.ramp.tuning import connections_allowed
@@ -51,11 +52,13 @@ class Ramp:
         self._ready = False
         self._expiry = Expiry()
         self._answers = SecretAnswers(f"{settings.ramp_namespace}:{feeds.RAMP_ACCOUNT}")
-        self._sources = feeds.from_policy(settings.policy, self._put)
+        self._policy = feeds.from_policy(settings.policy, self._put)
+        self._sources = [*self._policy]
+        self._api: Api | None = None
         if settings.aliases:
             self._sources += feeds.from_files(settings.aliases, self._put, self._mistaken)
         else:
-            api = Api(settings.kubeconfig)
+            api = self._api = Api(settings.kubeconfig)
             self._sources += feeds.from_cluster(
                 api, self._put, settings.ramp_namespace, identified=self._answers.service_changed
             )
@@ -97,9 +100,7 @@ class Ramp:
                 else:
                     self._workers = Supervisor(*shared, self._rows)
                 self._announce()
-                secrets = {"/secrets": partial(self._answers.answer, self._facts)}
-                routes: Routes = {**admin_routes(self._is_ready, self._samples), **secrets}
-                nursery.start_soon(serve_routes, self._admin, routes)
+                nursery.start_soon(serve_routes, self._admin, self._routes(nursery), None, MAX_QUESTION)
                 for source in (*self._sources, self._roots):
                     nursery.start_soon(source.run)
                 nursery.start_soon(self._expiry.run)
@@ -113,6 +114,14 @@ class Ramp:
                 await trio.sleep(self._settings.limits.drain_delay)
                 await self._workers.drain()
                 nursery.cancel_scope.cancel()
+
+    def _routes(self, nursery: trio.Nursery) -> Routes:
+        """A route that names a tenant must be `Guarded(guard.check, route)`."""
+        guard = AdminGuard(self._facts, self._policy, Verdicts(nursery, self._api) if self._api else None)
+        return {
+            **admin_routes(self._is_ready, self._samples, guard.check),
+            "/secrets": partial(self._answers.answer, self._facts),
+        }
 
     def _is_ready(self) -> bool:
         return self._ready and (isinstance(self._workers, Worker) or self._workers.serving)

@@ -27,8 +27,6 @@ class SecretAnswers:
 
     async def answer(self, facts: Facts, body: bytes) -> Reply:
         """A token that is not ours is left out, so a stranger learns nothing."""
-        if len(body) > MAX_QUESTION:
-            return Reply(413, b"too large\n")
         states: dict[str, SecretState] = {
             asked: state_of(facts, *self._questions[asked], self._account)
             for asked in self._questions.keys() & body.decode("latin-1").split()

@@ -12,6 +12,7 @@ import trio
 from hypercorn.config import Config
 from hypercorn.trio import serve
 
+from egress_proxy.model.guard import parse_address
 from egress_proxy.report.metrics import Samples, exposition
 
 MAX_BODY = 8 << 20  # the API server takes objects of 3 MiB at most
@@ -27,10 +28,30 @@ class Reply(NamedTuple):
     content_type: bytes = b"text/plain; charset=utf-8"
 
 
-Routes = Mapping[str, Callable[[bytes], Awaitable[Reply]]]  # given the request's body
+class Peer(NamedTuple):
+    address: str
+    token: str  # its bearer token, or empty
 
 
-def admin_routes(ready: Callable[[], bool], samples: Callable[[], Awaitable[Samples]]) -> Routes:
+Route = Callable[[bytes], Awaitable[Reply]]  # given the request's body
+Check = Callable[[Peer], Awaitable[Reply | None]]  # returns the refusal, if any
+
+
+class Guarded(NamedTuple):
+    """A route that not everyone may call. The check comes before the body is read."""
+
+    check: Check
+    route: Route
+
+
+Routes = Mapping[str, Route | Guarded]
+
+
+def admin_routes(
+    ready: Callable[[], bool], samples: Callable[[], Awaitable[Samples]], check: Check | None = None
+) -> Routes:
+    """A process whose samples name a tenant must give a `check`."""
+
     async def livez(_: bytes) -> Reply:
         return Reply(200, b"alive\n")
 
@@ -41,7 +62,7 @@ def admin_routes(ready: Callable[[], bool], samples: Callable[[], Awaitable[Samp
         text = await trio.to_thread.run_sync(exposition, await samples(), abandon_on_cancel=True)
         return Reply(200, text, b"text/plain; version=0.0.4; charset=utf-8")
 
-    return {"/livez": livez, "/readyz": readyz, "/metrics": metrics}
+    return {"/livez": livez, "/readyz": readyz, "/metrics": Guarded(check, metrics) if check else metrics}
 
 
 class _Config(Config):
@@ -59,29 +80,43 @@ class _Config(Config):
         return self._tls
 
 
-async def _read_body(receive: Any) -> bytes | None:
+async def _read_body(receive: Any, limit: int) -> bytes | None:
     body = bytearray()
-    while len(body) <= MAX_BODY:
+    while True:
         message = await receive()
         body += message.get("body", b"")
+        if len(body) > limit:
+            return None
         if not message.get("more_body"):
             return bytes(body)
-    return None
 
 
-async def serve_routes(sock: socket.socket, routes: Routes, tls: ssl.SSLContext | None = None) -> None:
+def _peer(scope: Any) -> Peer:
+    """The address is the socket's. No header can change it."""
+    scheme, _, token = dict(scope["headers"]).get(b"authorization", b"").decode("latin-1").partition(" ")
+    return Peer(str(parse_address(scope["client"][0])), token.strip() if scheme.lower() == "bearer" else "")
+
+
+async def _answer(routes: Routes, scope: Any, receive: Any, max_body: int) -> Reply:
+    if not (route := routes.get(scope["path"])):
+        return Reply(404, f"try {', '.join(routes)}\n".encode())
+    if isinstance(route, Guarded):
+        if refusal := await route.check(_peer(scope)):
+            return refusal
+        route = route.route
+    body = await _read_body(receive, max_body)
+    return Reply(413, b"too large\n") if body is None else await route(body)
+
+
+async def serve_routes(
+    sock: socket.socket, routes: Routes, tls: ssl.SSLContext | None = None, max_body: int = MAX_BODY
+) -> None:
     async def application(scope: Any, receive: Any, send: Any) -> None:
         while scope["type"] == "lifespan":
             await send({"type": f"{(await receive())['type']}.complete"})
         if scope["type"] != "http":
             return
-        route = routes.get(scope["path"])
-        if not route:
-            reply = Reply(404, f"try {', '.join(routes)}\n".encode())
-        elif (body := await _read_body(receive)) is None:
-            reply = Reply(413, b"too large\n")
-        else:
-            reply = await route(body)
+        reply = await _answer(routes, scope, receive, max_body)
         headers = [(b"content-type", reply.content_type), (b"content-length", b"%d" % len(reply.body))]
         await send({"type": "http.response.start", "status": reply.status, "headers": headers})
         await send({"type": "http.response.body", "body": reply.body})

@@ -9,6 +9,7 @@ import pytest
 import trustme
 
 from tests.cluster.support.kube import Failed, apply, get, kubectl, manifest, named, run, wait_for
+from tests.cluster.support.pods import metrics
 from tests.cluster.support.release import CONTROLLER, RAMP, SYSTEM, from_each_ramp, pods, tls_port
 from tests.support.servers import free_port, start_nginx
 
@@ -88,10 +89,10 @@ def seconds_until(condition, what):
     return seconds
 
 
-def all_that_is_reported(client):
+def all_that_is_reported():
     for pod in pods(RAMP) + pods(CONTROLLER):
         yield kubectl("logs", pod["metadata"]["name"], "-n", pod["metadata"]["namespace"])
-        yield client.get(pod["status"]["podIP"], port=9901, path="/metrics", tls=False)["body"]
+        yield metrics(pod)
     yield kubectl("get", "events", "--all-namespaces", "-ojson")
     yield json.dumps(get("service", "shop/vendor"))
 
@@ -128,7 +129,7 @@ def test_a_secret_is_granted_changed_under_traffic_and_taken_back(lab, client, r
     assert reached_nginx() == before
     assert set(re.findall(r'HTTP/1.1" (\d+)', (lab.folder / "vendor.log").read_text())) == {"200"}
 
-    reported = "\n".join([*said, explain(), *all_that_is_reported(client)])
+    reported = "\n".join([*said, explain(), *all_that_is_reported()])
     assert "is not granted to the ramp" in kubectl("logs", *named("deployment", RAMP))
     assert MARKER not in reported
     assert "PRIVATE KEY" not in reported

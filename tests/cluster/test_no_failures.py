@@ -1,6 +1,7 @@
 """A client that makes a new connection every 20 ms does not notice routine work."""
 
 from tests.cluster.support.kube import kubectl, named, wait_for
+from tests.cluster.support.pods import metric
 from tests.cluster.support.release import RAMP, from_each_ramp, in_controller, pods, processes, settle
 
 
@@ -28,7 +29,7 @@ def test_a_ca_rotation(client, pay):
         in_controller("ca", "rotate", "add")
         wait_for(lambda: roots() > old, "both roots in the pod")
         in_controller("ca", "rotate", "switch")
-        wait_for(lambda: all(client.metric(ramp, "stale_leaves") == [0] for ramp in pods(RAMP)), "new leaves")
+        wait_for(lambda: all(metric(ramp, "stale_leaves") == [0] for ramp in pods(RAMP)), "new leaves")
         in_controller("ca", "rotate", "drop")
         wait_for(lambda: roots().isdisjoint(old), "the old root to leave the pod")
         assert from_each_ramp(client, pay) == {200}

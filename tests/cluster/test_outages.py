@@ -6,7 +6,7 @@ import pytest
 
 from tests.cluster.support.jobs import INJECT, Job, admit, wait_for_webhook
 from tests.cluster.support.kube import Failed, apply, kubectl, named, wait_for
-from tests.cluster.support.pods import Relay
+from tests.cluster.support.pods import Relay, metric
 from tests.cluster.support.release import CONTROLLER, RAMP, WEBHOOK, from_each_ramp, pods, scale, settle
 
 API = "kubernetes.default.svc"
@@ -63,7 +63,7 @@ def test_without_the_api_server(client, pay, way_to_the_api):
     assert from_each_ramp(client, pay) == {200}
     way_to_the_api.delete()
     for ramp in pods(RAMP):
-        wait_for(lambda ramp=ramp: 0 in client.metric(ramp, "source_up"), "the ramp to miss the API server")
+        wait_for(lambda ramp=ramp: 0 in metric(ramp, "source_up"), "the ramp to miss the API server")
         assert client.get(ramp["status"]["podIP"], port=9901, path="/readyz", tls=False)["status"] == 200
     assert from_each_ramp(client, pay) == {200}
     assert client.get(pay)["status"] == 200

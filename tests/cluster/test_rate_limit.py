@@ -1,6 +1,7 @@
 """A rate limit is the whole cluster's, however many Pods and workers the ramp has."""
 
 from tests.cluster.support.kube import apply, kubectl, named
+from tests.cluster.support.pods import metric
 from tests.cluster.support.release import RAMP, pods, scale
 
 SECONDS = 10
@@ -13,7 +14,7 @@ def test_the_rate_holds_as_the_ramp_scales(release, client):
         client.reach(name)
         for replicas in 2, 3:
             scale(RAMP, replicas)
-            assert [client.metric(ramp, "workers ") for ramp in pods(RAMP)] == [[2]] * replicas
+            assert [metric(ramp, "workers ") for ramp in pods(RAMP)] == [[2]] * replicas
             statuses = client.press(name, SECONDS)
             print(f"{replicas} Pods: {statuses.count(200) / SECONDS} of {len(statuses) / SECONDS} a second")
             assert set(statuses) == {200, 429}

@@ -5,7 +5,7 @@ from itertools import product
 
 import pytest
 
-from tests.cluster.support.kube import Failed, apply, kubectl, named, wait_for, wait_for_reason
+from tests.cluster.support.kube import Failed, apply, kubectl, manifest, named, wait_for, wait_for_reason
 from tests.cluster.support.pods import Client, make_namespace
 from tests.cluster.support.release import RAMP, pods, tls_port
 
@@ -94,3 +94,24 @@ def test_explain_in_a_ramp_needs_no_flags(client, pay):
 def test_explain_names_the_missing_consent(client):
     with pytest.raises(Failed, match=r"result: denied\nTo mend: add shop to .*allow-namespaces"):
         explain("closed.bank.svc", client.path)
+
+
+def test_only_a_pod_with_the_right_that_prometheus_has_reads_the_metrics(client):
+    make_namespace("scrapers")
+    rule = {"nonResourceURLs": ["/metrics"], "verbs": ["get"]}
+    rbac = "rbac.authorization.k8s.io/v1"
+    binding = {
+        "roleRef": {"kind": "ClusterRole", "name": "scrapers"},
+        "subjects": [{"kind": "ServiceAccount", "namespace": "scrapers", "name": "default"}],
+    }
+    apply(
+        manifest("ClusterRole", "scrapers", rbac, rules=[rule]),
+        manifest("ClusterRoleBinding", "scrapers", rbac, **binding),
+    )
+    try:
+        prometheus = Client("scrapers/prometheus", trust=False)
+        for ramp in pods(RAMP):
+            assert client.scrape(ramp)["status"] == 403
+            assert "egress_proxy_aliases" in prometheus.scrape(ramp)["body"]
+    finally:
+        kubectl("delete", "clusterrole,clusterrolebinding", "scrapers")

@@ -24,7 +24,11 @@ def ramp_account(cluster):
     """It has no more rights than the ramp is documented to need."""
     config_maps = ("", "configmaps", "list watch", "egress-proxy-ca", "egress-proxy-remote-ca")
     watched = ("", "services", "list watch"), ("", "pods", "get list watch")
-    return cluster.account("egress-system", "egress-proxy", *watched, config_maps, ASKING)
+    reviews = (
+        ("authorization.k8s.io", "subjectaccessreviews", "create"),
+        ("authentication.k8s.io", "tokenreviews", "create"),
+    )
+    return cluster.account("egress-system", "egress-proxy", *watched, config_maps, ASKING, *reviews)
 
 
 @pytest.fixture(scope="module", autouse=True)

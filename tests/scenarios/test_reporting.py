@@ -1,6 +1,9 @@
 """The access log, the metrics and the health checks."""
 
+import fcntl
+import json
 import os
+import select
 import socket
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -8,12 +11,13 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from tests.support.clients import connect, connect_tls, curl, refusal
-from tests.support.hellos import client_hello
-from tests.support.messages import get, head, request
+from tests.support.hellos import client_hello, hello_for
+from tests.support.messages import get, head, read_message, request
+from tests.support.proxy import write_manifests
 from tests.support.remotes import ALIAS_NAMES, OWN_NAMES, HttpRemote
 from tests.support.services import reencrypt, service
 from tests.support.streams import Stream
-from tests.support.waiting import PATIENCE, wait_for
+from tests.support.waiting import PATIENCE, background, wait_for
 
 BODY = b"b" * 50_000
 FIELDS = {
@@ -75,6 +79,35 @@ def test_a_refusal_has_the_same_fields_and_a_hostile_name_cannot_break_the_line(
     assert line["result"] in {"bad_opening", "unknown_alias"}
 
 
+@pytest.mark.parametrize("letter", [b"a", b"\xff", b"\0"])
+def test_a_long_name_is_logged_short(proxy, letter):
+    with connect(proxy, 443) as client:
+        client.send(hello_for(letter * 60_000))
+        assert client.read(1) == b"\x15"
+    line = proxy.logged(client)
+    assert line["sni"] == letter.decode("latin-1") * 252 + "..."
+    assert len(line["detail"]) < 1000
+
+
+def test_the_long_lines_of_two_workers_on_one_pipe_stay_whole(lab, remote):
+    callers, each = 8, 40
+    policy = write_manifests(lab.folder / "requests.yaml", {"logRequests": True})
+    alias, flags = reencrypt("shop/pay", {80: remote.port}), ["--workers=2", f"--policy={policy}"]
+    reading, stdout = os.pipe()
+    fcntl.fcntl(stdout, fcntl.F_SETPIPE_SZ, 4096)  # so that each write finds it full
+    with open(reading, "rb") as pipe, lab.serve(alias, flags=flags, stdout=stdout) as proxy:
+        os.close(stdout)
+        for _ in range(callers):
+            with connect(proxy) as client:
+                for _ in range(each):
+                    client.send(b"GET /%s HTTP/1.1\r\nHost: pay.shop.svc\r\n\r\n" % (b"\xff" * 2000))
+                    assert read_message(client).status == 200
+        lines = background(lambda: [pipe.readline() for _ in range(callers * (each + 1))]).result(PATIENCE)
+    paths = [line["path"] for line in map(json.loads, lines) if line["event"] == "request"]
+    assert len(paths) == callers * each and all(path.startswith("/\\xff") for path in paths)
+    assert max(map(len, lines)) <= select.PIPE_BUF
+
+
 @pytest.mark.parametrize("name", ["pay.shop.svc", "db.shop.svc"])
 def test_a_completed_exchange_is_ok_even_if_the_client_then_resets(proxy, name):
     client = connect_tls(proxy, name)
@@ -129,6 +162,17 @@ def test_the_admin_paths(proxy):
         200,
         404,
     ]
+
+
+def test_a_tenant_may_ask_for_health_but_not_for_metrics(lab, remote):
+    policy = write_manifests(lab.folder / "callers.yaml", {"callers": {"127.0.0.0/14": "shop"}})
+    with lab.serve(reencrypt("bank/pay", {80: remote.port}), flags=[f"--policy={policy}"]) as proxy:
+        for tenant in "127.0.0.2", "127.1.0.1":
+            status, text = proxy.admin("/metrics", tenant, {"X-Forwarded-For": "127.0.0.1"})
+            assert status == 403 and "egress_proxy_" not in text
+            assert [proxy.admin(path, tenant)[0] for path in ("/livez", "/readyz")] == [200, 200]
+        for operator in "127.0.0.1", "127.9.0.1":
+            assert "egress_proxy_aliases" in proxy.admin("/metrics", operator)[1]
 
 
 def test_traffic_flows_while_standard_output_stalls(lab, remote):

@@ -113,13 +113,13 @@ class Proxy:
 
     # The admin server
 
-    def admin(self, path):
+    def admin(self, path, source="127.0.0.1", headers=None):
         """The status and text of a GET."""
         connection = http.client.HTTPConnection(
-            self.wait_for_event("admin listening")["address"], timeout=PATIENCE
+            self.wait_for_event("admin listening")["address"], timeout=PATIENCE, source_address=(source, 0)
         )
         try:
-            connection.request("GET", path)
+            connection.request("GET", path, headers=headers or {})
             reply = connection.getresponse()
             text = reply.read().decode()
             assert MARKER not in text

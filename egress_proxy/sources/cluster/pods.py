@@ -28,6 +28,7 @@ class _Metadata(TypedDict, total=False):
 
 class _Spec(TypedDict, total=False):
     hostNetwork: bool
+    serviceAccountName: str
 
 
 class _Status(TypedDict, total=False):
@@ -57,7 +58,8 @@ def digest_pod(pod: Json) -> tuple[PodId, Pod | None]:
     links, _ = _links(our_annotations(metadata.get("annotations") or {}).get("links", ""), namespace)
     deleted = metadata.get("deletionTimestamp")
     gone_at = datetime.fromisoformat(deleted).timestamp() + _OVERTIME if deleted else None
-    return pod_id, Pod(addresses, links, metadata.get("creationTimestamp") or "", gone_at)
+    account = intern(pod["spec"].get("serviceAccountName") or "default")
+    return pod_id, Pod(addresses, links, metadata.get("creationTimestamp") or "", gone_at, account)
 
 
 def _as_the_kernel_writes(address: str) -> str:

@@ -21,6 +21,13 @@ rules:
   - apiGroups: [certificates.k8s.io]
     resources: [certificatesigningrequests]
     verbs: [create, get]
+  # To ask whether a caller may read the metrics, which name every tenant.
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
 ---
 {{ include "egress-proxy.binding" (list . "ClusterRole" "egress-proxy" "" (list .Release.Namespace "egress-proxy")) }}
 ---

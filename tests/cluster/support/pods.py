@@ -44,6 +44,22 @@ def python(*arguments, cpu="100m"):
     }
 
 
+def metrics(pod):
+    """The page of a ramp or controller, read from its own loopback, which needs no right."""
+    program = (
+        "import http.client; admin = http.client.HTTPConnection('127.0.0.1', 9901); "
+        "admin.request('GET', '/metrics'); print(admin.getresponse().read().decode())"
+    )
+    name, namespace = pod["metadata"]["name"], pod["metadata"]["namespace"]
+    return kubectl("exec", name, "-n", namespace, "--", "python", "-c", program)
+
+
+def metric(pod, name):
+    """The values of one of our metrics there."""
+    lines = [line for line in metrics(pod).splitlines() if line.startswith(f"egress_proxy_{name}")]
+    return [float(line.split()[-1]) for line in lines]
+
+
 class Pod:
     """Runs `python ARGUMENTS`, with `files` in /files and, if `trust`, the cluster's roots in /trust."""
 
@@ -119,11 +135,8 @@ class Client(Pod):
             raise
         return replies[-1]
 
-    def metric(self, pod, name):
-        """The values of one of our metrics in that ramp or controller."""
-        text = self.get(pod["status"]["podIP"], port=9901, path="/metrics", tls=False)["body"]
-        lines = [line for line in text.splitlines() if line.startswith(f"egress_proxy_{name}")]
-        return [float(line.split()[-1]) for line in lines]
+    def scrape(self, pod):
+        return self.get(pod["status"]["podIP"], port=9901, path="/metrics", tls=False)
 
     @contextmanager
     def steadily(self, name, **options):

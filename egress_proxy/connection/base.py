@@ -98,8 +98,11 @@ class BaseConnection(ABC):
                 self._requests.follow_edits()
             except Refusal as refusal:
                 self.interrupt(refusal.result, f"withdrawn: {refusal.detail}")
-            if self._requests.outdated and isinstance(flow := self._client.flow, Flow):
-                self._steps.relay.retire(flow)
+            if isinstance(flow := self._client.flow, Flow):
+                if self._requests.outdated:
+                    self._steps.relay.retire(flow)
+                if flow.rewriter and flow.rewriter.needs_attention and not flow.ending:
+                    flow.attend(flow.client)
 
     def longest_wait(self) -> float:
         exchange = self._requests and self._requests.exchange

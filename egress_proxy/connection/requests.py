@@ -11,7 +11,7 @@ from egress_proxy.connection.http.http2 import Http2
 from egress_proxy.connection.http.names import Names
 from egress_proxy.connection.relay.rewriter import Rewriter
 from egress_proxy.connection.routing.bounds import Bounds
-from egress_proxy.connection.routing.credentials import in_force
+from egress_proxy.connection.routing.credentials import authoriser_of, has_moved, route_now
 from egress_proxy.connection.steps import Steps
 from egress_proxy.model.facts import Facts
 from egress_proxy.model.names import normalise
@@ -28,13 +28,14 @@ class Requests:
     """It stands for a connection that is not HTTP too, since a bound must then refuse that."""
 
     exchange: Exchange | None = None
-    rewriter: Rewriter | None = None
+    rewriter: Http1 | Http2 | None = None
     bounds: Bounds | None = None
     outdated = False  # the remote was shown a certificate that has since been replaced
+    moved_to: Route | None = None  # where further requests belong, if that is another remote
 
     def __init__(self, steps: Steps, route: Route, record: Record, detector: Detector, port: int) -> None:
         self._steps, self._route, self._record = steps, route, record
-        self._detector, self._port = detector, port
+        self._detector, self._port, self._wire = detector, port, detector.wire
 
     def read(
         self, client_tls: bool, alpn: str | None, pooled: bool = False, trial: Trial | None = None
@@ -74,17 +75,28 @@ class Requests:
         """Raises Refusal if the connection carries what the alias's Secrets or bounds do not allow."""
         router, route = self._steps.router, self._route
         if edited or route.credentials or route.target.client_cert:
-            self._hold_to_secrets(router.facts)
+            self._hold_to_secrets(router.facts, edited)
         if router.bounded(route.alias, route.origin.id):
             self._hold_to_bounds(router.facts)
 
-    def _hold_to_secrets(self, facts: Facts) -> None:
-        authoriser, client_cert = in_force(facts, self._route)
-        self.outdated = client_cert != self._route.target.client_cert
-        if self.exchange:
-            self.exchange.authorise = authoriser.authorise if authoriser else None
-        elif authoriser:
+    def _hold_to_secrets(self, facts: Facts, edited: bool) -> None:
+        route, http = self._route, self.rewriter
+        now = route_now(facts, route, self._port, self._wire) if edited else route
+        if now and now.credentials and not http:
             raise Refusal(Result.DENIED, *NOT_HTTP)
+        if now and http and (self.moved_to or (edited and has_moved(route, now))):
+            self.moved_to, self.outdated = now, isinstance(http, Http2)
+            return http.move()
+        self.outdated = (now and now.target.client_cert) != route.target.client_cert
+        if http:
+            http.authorise_with(authoriser_of(self._steps.router, now, route.origin.preserve_host))
+
+    def arrive(self, route: Route) -> None:
+        """An HTTP/1 client's next request is about to go to `route`, which may be out of date already."""
+        assert self.exchange
+        self._route, self.moved_to, names = route, None, self.exchange.names
+        self.exchange.names = Names(route, names.dialled, self._port, self._wire is Wire.TLS)
+        self.hold_to_alias(edited=True)
 
     def _hold_to_bounds(self, facts: Facts) -> None:
         bounds = self.bounds = self.bounds or Bounds(facts, self._steps.buckets, self._route)

@@ -10,6 +10,7 @@ from egress_proxy.certs.leaves import Leaf
 from egress_proxy.connection.base import BaseConnection
 from egress_proxy.connection.downstream import protocol, refuse
 from egress_proxy.connection.downstream.tls import accept
+from egress_proxy.connection.http.http1 import Http1
 from egress_proxy.connection.http.http1_pooled import PooledHttp1
 from egress_proxy.connection.io.fibers import Interrupted, in_trio, take_turn
 from egress_proxy.connection.io.socket import Socket
@@ -88,13 +89,17 @@ class Connection(BaseConnection):
         record.protocol = "postgresql" if is_postgresql else protocol.protocol_name(detector, rewriter)
         requests.hold_to_alias(edited=router.changes != changes)
         outcome = await self._relay(remote, rewriter, is_postgresql and detector.wire is Wire.TLS)
-        if key and isinstance(rewriter, PooledHttp1):
-            if not outcome:
-                if lease.trial and not (lease.trial.sent or remote.received or client.ended):
-                    lease.give_back(steps.pool, key, routed, None, False)  # it may yet serve another
-                outcome = await self._relay(await self._redial(lease, rewriter, offer), rewriter)
-            if rewriter.reusable:
-                lease.give_back(steps.pool, key, routed, rewriter.remote_timeout, rewriter.private)
+        while not outcome and isinstance(rewriter, Http1):
+            if key and lease.trial and not (lease.trial.sent or remote.received or client.ended):
+                lease.give_back(steps.pool, key, routed, None, False)  # it may yet serve another
+            if requests.moved_to and rewriter.ready_to_move:
+                key, remote = None, await self._move(requests, requests.moved_to, rewriter, offer)
+            else:
+                assert isinstance(rewriter, PooledHttp1)
+                remote = await self._redial(lease, rewriter, offer)
+            outcome = await self._relay(remote, rewriter)
+        if key and isinstance(rewriter, PooledHttp1) and rewriter.reusable:
+            lease.give_back(steps.pool, key, routed, rewriter.remote_timeout, rewriter.private)
         return outcome
 
     async def _detect(self, scope: Scope | None) -> bool:
@@ -167,6 +172,20 @@ class Connection(BaseConnection):
         self._check_awaited(is_repeat)
         self._follow(lease)
         remote.write(http.start_over())
+        return remote
+
+    async def _move(self, requests: Requests, route: Route, http: Http1, offer: list[str]) -> Socket:
+        """The alias has another remote now, and a kept-alive client has sent its next request."""
+        received = self.record.bytes_down  # one count for the client's connection
+        if self._lease:
+            self._lease.close(close_notify=True)
+        self._relayed, self._detector.wire = False, Wire.HTTP
+        self._allow_to_connect(self._take(route))
+        lease = self._lease = self._new_lease(route)
+        remote = await lease.connect([name for name in offer if name != "h2"])
+        remote.received += received
+        http.start_over()
+        requests.arrive(self._take(replace(route, target=lease.target)))
         return remote
 
     def _check_awaited(self, is_repeat: bool) -> None:

@@ -73,6 +73,11 @@ class Alias:
         return self.target, self.server_name or self.target, *self.fallbacks
 
     @property
+    def remote_ports(self) -> list[int]:
+        """Those on which the ramp originates TLS for it. HTTP that is bound for 80 goes to 443."""
+        return [443 if port.target == 80 else port.target for port in self.ports]
+
+    @property
     def real_names(self) -> tuple[str, ...]:
         """The outside names, wildcards included, that pass through on this alias's account."""
         return (self.target, *self.also_hosts) if self.mode is Mode.PASSTHROUGH else self.also_hosts

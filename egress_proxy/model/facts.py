@@ -5,16 +5,15 @@ from enum import Enum, auto
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from cryptography import x509
-from cryptography.hazmat.primitives.serialization import Encoding
-
 from egress_proxy.model.alias import Alias
 from egress_proxy.model.callers import Caller, Pods, Scope
+from egress_proxy.model.credentials import Credentials
 from egress_proxy.model.guard import Address, Range, forms, objection, parse_address
 from egress_proxy.model.names import AliasId, covers
+from egress_proxy.model.pem import tidy_roots
 from egress_proxy.model.policy import Policy
 from egress_proxy.model.results import Reason, Refusal, Result
-from egress_proxy.model.secrets import ClientCert, Credentials, Secret, SecretId, missing, release
+from egress_proxy.model.secrets import OTHER_ROOTS, ClientCert, Secret, SecretId, missing, release
 from egress_proxy.model.table import Table
 
 REMOTE_CA = "egress-proxy-remote-ca"  # the ConfigMap
@@ -111,11 +110,26 @@ class Facts:
         return Caller(Scope(namespace, None)) if namespace else None
 
     def roots(self, origin: Alias) -> bytes | None:
-        """The PEM that replaces the usual roots for this alias's remote. Raises Refusal."""
+        """The PEM that replaces the usual roots for this alias's remote. Raises Refusal.
+
+        Where there are credentials their Secret chooses, or a root of one's own would be a way to get them.
+        """
+        named, found = self._remote_ca(origin), self._secret(origin, origin.credentials)
+        if not found or isinstance(credentials := found[1].credentials, Reason):
+            return named
+        if named and named != credentials.roots:
+            raise Refusal(
+                Result.BAD_ALIAS,
+                f"egress-proxy/credentials: the Secret {found[0]} {OTHER_ROOTS.cause}",
+                OTHER_ROOTS.cure,
+            )
+        return credentials.roots
+
+    def _remote_ca(self, origin: Alias) -> bytes | None:
         if not (key := origin.remote_ca):
             return None
         text = self.remote_cas.get(origin.id.namespace, {}).get(key)
-        if not (roots := _tidy_pem(text or "")):
+        if not (roots := tidy_roots((text or "").encode())):
             cause = "is missing" if text is None else "holds no PEM certificate, or a damaged one"
             detail = (
                 f"egress-proxy/remote-ca: {key} in the ConfigMap {origin.id.namespace}/{REMOTE_CA} {cause}"
@@ -123,19 +137,26 @@ class Facts:
             raise Refusal(Result.BAD_ALIAS, detail)
         return roots
 
-    def credentials(self, origin: Alias, hosts: Sequence[str]) -> Credentials | None:
-        """What the alias adds to requests, if that may go to `hosts`. Raises Refusal."""
+    def credentials(self, origin: Alias, port: int | None = None) -> Credentials | None:
+        """What the alias adds to requests, if that may go to its remote. Raises Refusal.
+
+        `port` is the remote's. The default is each that the alias lists.
+        """
         if not (found := self._secret(origin, origin.credentials)):
             return None
+        hosts = origin.remote_names
         if origin.preserve_host:  # a front end that serves many sites sends a request where its Host says
-            names = origin.id.long_names(self.table.domains)
-            hosts = [*hosts, next((name for name in names if covers(found[1].hosts or (), name)), names[0])]
-        return release("credentials", *found, found[1].credentials, hosts)
+            names, listed = origin.id.long_names(self.table.domains), found[1].patterns()
+            hosts += (next((name for name in names if covers(listed, name)), names[0]),)
+        ports = [port] if port else origin.remote_ports
+        return release("credentials", *found, found[1].credentials, hosts, ports)
 
-    def client_cert(self, origin: Alias, hosts: Sequence[str]) -> ClientCert | None:
-        """What the alias presents, if that may go to `hosts`. Raises Refusal."""
-        found = self._secret(origin, origin.client_cert)
-        return release("client-cert", *found, found[1].client_cert, hosts) if found else None
+    def client_cert(self, origin: Alias, port: int | None = None) -> ClientCert | None:
+        """What the alias presents, likewise."""
+        if not (found := self._secret(origin, origin.client_cert)):
+            return None
+        ports = [port] if port else origin.remote_ports
+        return release("client-cert", *found, found[1].client_cert, origin.remote_names, ports)
 
     def _secret(self, origin: Alias, name: str | None) -> tuple[SecretId, Secret] | None:
         if not name:
@@ -147,9 +168,9 @@ class Facts:
     def problem(self, alias: Alias) -> str | None:
         """Why the alias is bad, whatever the policy says."""
         try:
-            self.roots(origin := self.table.origin(alias))
-            self.credentials(origin, origin.remote_names)
-            self.client_cert(origin, origin.remote_names)
+            self.credentials(origin := self.table.origin(alias))
+            self.client_cert(origin)
+            self.roots(origin)
         except Refusal as refusal:
             return refusal.detail
         return None
@@ -182,14 +203,3 @@ def _store(mapping: dict[Any, Any], key: object, value: object) -> None:
         mapping.pop(key, None)
     else:
         mapping[key] = value
-
-
-@lru_cache(maxsize=256)
-def _tidy_pem(text: str) -> bytes:
-    """Empty if it cannot be read. Written out again, since OpenSSL is the stricter reader."""
-    try:
-        return b"".join(
-            each.public_bytes(Encoding.PEM) for each in x509.load_pem_x509_certificates(text.encode())
-        )
-    except (ValueError, x509.InvalidVersion):
-        return b""

@@ -24,6 +24,7 @@ class Result(StrEnum):
     NO_CERTIFICATE = auto()
     CLIENT_REJECTED = auto()
     BAD_HTTP = auto()
+    CREDENTIAL_ECHOED = auto()
     TIMEOUT = auto()
     RESET = auto()
     DRAINED = auto()

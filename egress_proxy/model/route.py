@@ -6,9 +6,9 @@ from enum import Enum, auto
 from functools import partial
 
 from egress_proxy.model.alias import Alias, Mode, Protocol
+from egress_proxy.model.credentials import Credentials
 from egress_proxy.model.names import AliasId, join_host_port
 from egress_proxy.model.results import Reason
-from egress_proxy.model.secrets import Credentials
 from egress_proxy.model.target import Target
 
 WEB_PORTS = (80, 443)

@@ -114,6 +114,11 @@ def withdrawn(facts: Facts, scope: Scope | None, route: Route) -> Reason | None:
     return denial(facts, scope, as_routed) or _forbidden_host(facts, route)
 
 
+def present_route(facts: Facts, alias: Alias, dialled: int, wire: Wire) -> Route:
+    """Where the alias leads now, for a caller that has been authorised already. Raises Refusal."""
+    return _route(facts, alias, dialled, wire, None)
+
+
 def bounded(facts: Facts, alias_id: AliasId, origin_id: AliasId) -> bool:
     """Whether a connection with that route is held to bounds now, whatever held when it opened."""
     alias, origin = facts.table.get(alias_id), facts.table.get(origin_id)
@@ -221,9 +226,11 @@ def _forbidden_host(facts: Facts, route: Route) -> Reason | None:
 
 def _route(facts: Facts, alias: Alias, dialled: int, wire: Wire, real_name: str | None) -> Route:
     origin = facts.table.origin(alias)
-    roots = facts.roots(origin)
-    credentials = facts.credentials(origin, origin.remote_names)
-    client_cert = facts.client_cert(origin, origin.remote_names)
+    credentials, client_cert, roots = (
+        facts.credentials(origin),
+        facts.client_cert(origin),
+        facts.roots(origin),
+    )
     if not (port := origin.port(dialled)):
         listed = ", ".join(str(port.number) for port in origin.ports)
         raise Refusal(Result.NO_PORT, f"port {dialled} is not in spec.ports ({listed})")
@@ -238,6 +245,11 @@ def _route(facts: Facts, alias: Alias, dialled: int, wire: Wire, real_name: str 
     elif credentials and not _is_readable(port.protocol, wire):
         raise Refusal(Result.DENIED, *NOT_HTTP)
     remote_port = 443 if tls and wire in (Wire.HTTP, Wire.H2C) and port.target == 80 else port.target
+    if tls and origin.secrets:  # an alias that lists no ports leads to any
+        credentials, client_cert = (
+            facts.credentials(origin, remote_port),
+            facts.client_cert(origin, remote_port),
+        )
     target, *fallbacks = (
         Target(
             origin.id,

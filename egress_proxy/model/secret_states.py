@@ -8,9 +8,10 @@ from hashlib import sha256
 from cryptography import x509
 
 from egress_proxy.model.alias import Alias
+from egress_proxy.model.credentials import Credentials
 from egress_proxy.model.facts import Facts
 from egress_proxy.model.results import Reason, Refusal
-from egress_proxy.model.secrets import HOSTS, ClientCert, SecretId, missing, not_granted
+from egress_proxy.model.secrets import HOSTS, OTHER_ROOTS, ClientCert, SecretId, missing, not_granted
 
 NOT_CHECKED = "its Secret was not checked"
 
@@ -24,6 +25,7 @@ class SecretState(StrEnum):
     MISSING = auto()
     HOST_UNLISTED = auto()
     UNUSABLE = auto()
+    OTHER_ROOTS = auto()
     OUT_OF_DATE = auto()
 
 
@@ -36,7 +38,7 @@ def settings_of(origin: Alias) -> Iterator[tuple[str, SecretId]]:
 def token(uid: str, origin: Alias, setting: str) -> str:
     """Names a question. Only one who can read the Service can make it, and an edit makes a new one."""
     asked = uid, setting, origin.credentials, origin.client_cert, origin.remote_names, origin.preserve_host
-    return sha256(repr(asked).encode()).hexdigest()
+    return sha256(repr((asked, origin.remote_ports, origin.remote_ca)).encode()).hexdigest()
 
 
 def state_of(facts: Facts, origin: Alias, setting: str, account: str) -> SecretState:
@@ -49,10 +51,15 @@ def state_of(facts: Facts, origin: Alias, setting: str, account: str) -> SecretS
         return SecretState.MISSING
     is_cert = setting == "client-cert"
     try:
-        value = (facts.client_cert if is_cert else facts.credentials)(origin, origin.remote_names)
+        value = (facts.client_cert if is_cert else facts.credentials)(origin)
     except Refusal:
         damaged = isinstance(secret.client_cert if is_cert else secret.credentials, Reason)
         return SecretState.UNUSABLE if damaged and secret.hosts != () else SecretState.HOST_UNLISTED
+    if isinstance(value, Credentials):
+        try:
+            facts.roots(origin)
+        except Refusal:
+            return SecretState.OTHER_ROOTS
     stale = isinstance(value, ClientCert) and out_of_date(x509.load_pem_x509_certificate(value))
     return SecretState.OUT_OF_DATE if stale else SecretState.OK
 
@@ -62,8 +69,9 @@ def describe(state: SecretState, setting: str, secret_id: SecretId, account: str
     cause = {
         SecretState.NOT_GRANTED: not_granted(secret_id, account).credentials,
         SecretState.MISSING: "does not exist",
-        SecretState.HOST_UNLISTED: f"does not list each of the alias's hosts in its annotation {HOSTS}",
+        SecretState.HOST_UNLISTED: f"does not list each of the alias's hosts and ports in {HOSTS}",
         SecretState.UNUSABLE: f"has a key or a value that cannot be used; {details}",
+        SecretState.OTHER_ROOTS: OTHER_ROOTS,
         SecretState.OUT_OF_DATE: "holds a certificate that has expired, or is not valid yet",
     }[state]
     return f"egress-proxy/{setting}: the Secret {secret_id} {cause}"
@@ -78,7 +86,7 @@ def out_of_date(certificate: x509.Certificate) -> str | None:
 
 def stale_client_cert(facts: Facts, origin: Alias) -> Reason | None:
     """Of an alias that is not bad. The ramp still presents it, since only the remote can refuse it."""
-    chain = facts.client_cert(origin, origin.remote_names)
+    chain = facts.client_cert(origin)
     if not (when := chain and out_of_date(x509.load_pem_x509_certificate(chain))):
         return None
     secret_id = SecretId(origin.id.namespace, origin.client_cert or "")

@@ -1,16 +1,20 @@
 """Reads a Secret, whether that came from the API server or from a file."""
 
+import re
 from base64 import b64decode
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from egress_proxy.certs.client import parse_client_cert
-from egress_proxy.model.names import parse_pattern
+from egress_proxy.model.credentials import parse_credentials
+from egress_proxy.model.names import Endpoint, parse_pattern, quote
 from egress_proxy.model.results import Reason
-from egress_proxy.model.secrets import HOSTS, Secret, SecretId, parse_credentials
-from egress_proxy.model.service import our_annotations, split_list
+from egress_proxy.model.secrets import ANY_PORT, HOSTS, Secret, SecretId
+from egress_proxy.model.service import PREFIX, our_annotations, split_list
 
 MAX_HOSTS = 256  # each connection searches them, and a refusal prints them
+
+_WITH_PORT = re.compile(r"(\[.*\]|[^:]*+):([0-9]{1,5})").fullmatch
 
 T = TypeVar("T")
 
@@ -18,14 +22,15 @@ T = TypeVar("T")
 def digest_secret(secret_id: SecretId, secret: Mapping[str, Any]) -> Secret:
     """Never raises: whatever is wrong is for the aliases that name it."""
     try:
-        hosts, data = _hosts(secret["metadata"].get("annotations") or {}), _data(secret)
+        (hosts, pass_cookies), data = _annotations(secret["metadata"].get("annotations") or {}), _data(secret)
     except ValueError as error:
         return Secret.unusable(str(error), "correct the Secret")
     if not hosts:  # it may go nowhere, so nothing of it is kept
         data = {}
+    kind = str(secret.get("type")).strip()
     return Secret(
         hosts,
-        _attempt(lambda: parse_credentials(str(secret.get("type")).strip(), data), "correct the Secret"),
+        _attempt(lambda: parse_credentials(kind, data, pass_cookies), "correct the Secret"),
         _attempt(lambda: parse_client_cert(data), _new_certificate(secret_id)),
     )
 
@@ -46,16 +51,32 @@ def _attempt(parse: Callable[[], T], cure: str) -> T | Reason:
         return Reason(str(error), cure)
 
 
-def _hosts(annotations: object) -> tuple[str, ...]:
-    text = (our_annotations(annotations).get("hosts") or "") if isinstance(annotations, dict) else None
+def _annotations(annotations: object) -> tuple[tuple[Endpoint, ...], bool]:
+    """The hosts, and whether cookies pass."""
+    if not isinstance(annotations, dict):
+        raise ValueError("has annotations that do not map keys to text")
+    ours = our_annotations(annotations)
+    hosts, cookies = ours.pop("hosts", None) or "", str(ours.pop("pass-cookies", False)).strip().lower()
+    if ours:
+        unknown = quote(PREFIX + min(ours))
+        raise ValueError(f"has the unknown annotation {unknown}; a Secret takes only hosts and pass-cookies")
+    if cookies not in ("true", "false"):
+        raise ValueError(f'has a bad {PREFIX}pass-cookies: expected "true" or "false"')
     try:
-        if not isinstance(text, str):
+        if not isinstance(hosts, str):
             raise ValueError("expected text; a list is written with commas")
-        if len(items := split_list(text)) > MAX_HOSTS:
+        if len(items := split_list(hosts)) > MAX_HOSTS:
             raise ValueError(f"there may be {MAX_HOSTS} at most; use a *. pattern")
-        return tuple(map(parse_pattern, items))
+        return tuple(map(_entry, items)), cookies == "true"
     except ValueError as error:
         raise ValueError(f"has a bad {HOSTS}: {error}") from None
+
+
+def _entry(text: str) -> Endpoint:
+    found = _WITH_PORT(text.strip())
+    if found and 0 < int(found[2]) < 65536:
+        return Endpoint(parse_pattern(found[1]), int(found[2]))
+    return Endpoint(parse_pattern(text), ANY_PORT)
 
 
 def _data(secret: Mapping[str, Any]) -> dict[str, bytes]:

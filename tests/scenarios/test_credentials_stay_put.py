@@ -1,9 +1,12 @@
 """Someone who can edit the Service, but not the Secret, tries to have the credential sent elsewhere."""
 
 import pytest
+import trustme
+from h2.events import ConnectionTerminated, RequestReceived
 
 from tests.support.clients import connect, connect_tls
-from tests.support.messages import get, read_message, request
+from tests.support.http2 import H2Peer
+from tests.support.messages import get, read_message, request, response
 from tests.support.proxy import write_manifests
 from tests.support.remotes import PUBLIC_CA, HttpRemote, Remote
 from tests.support.services import MARKER, reencrypt, remote_cas, secret, service
@@ -46,6 +49,10 @@ def proxy(lab, theirs, token):
         reencrypt("shop/server-name", ports, server_name=evil, **own),
         reencrypt("shop/fallbacks", ports, fallbacks=evil, **own),
         reencrypt("shop/remote-ca", ports, evil, server_name="remote.test", remote_ca="mine", **own),
+        reencrypt("shop/own-root", ports, remote_ca="mine", **own),
+        secret("shop/one-port", "remote.test:8443", Authorization=TOKEN),
+        reencrypt("shop/port", ports, credentials="one-port"),
+        reencrypt("shop/any-port", credentials="one-port"),
         reencrypt("shop/address", ports, "127.0.0.1", server_name="remote.test", **own),
         reencrypt("bank/evil", ports, evil, allow_namespaces="*"),
         reencrypt("shop/import", None, "evil.bank.svc", **own),
@@ -65,6 +72,9 @@ def proxy(lab, theirs, token):
         ("server-name.shop", "does not list evil.remote.test"),
         ("fallbacks.shop", "does not list evil.remote.test"),
         ("remote-ca.shop", "does not list evil.remote.test"),
+        ("own-root.shop", "does not hold the roots that egress-proxy/remote-ca names"),
+        ("port.shop", "does not list remote.test:"),
+        ("any-port.shop", "does not list remote.test:443"),
         ("address.shop", "does not list 127.0.0.1"),
         ("import.shop", "an import takes egress-proxy/credentials"),
         ("plain.shop", "set egress-proxy/mode to reencrypt"),
@@ -105,12 +115,63 @@ def test_nor_by_a_preserved_host_or_a_real_name(lab, remote):
     assert not plain.requests[0].all("authorization")
 
 
-@pytest.mark.parametrize("mode", ["reencrypt", "passthrough"])
-def test_nor_down_a_connection_that_was_opened_before_the_edit(lab, remote, token, mode):
-    theirs = lab.add(HttpRemote() if mode == "reencrypt" else HttpRemote(names=None))
-    first = service("shop/pay", {80: theirs.port}, "evil.remote.test", mode=mode)
-    with lab.serve(first, token) as proxy:
+def test_nor_down_a_passthrough_connection_that_was_opened_before_the_edit(lab, remote, token):
+    theirs = lab.add(HttpRemote(names=None))
+    with lab.serve(service("shop/pay", {80: theirs.port}, "evil.remote.test"), token) as proxy:
         client = opened(proxy, None, PAY)
         write_manifests(proxy.folder / "aliases.yaml", pay(remote), token)
         assert cut_off(proxy, client)["detail"].startswith("withdrawn")
     assert [each.all("authorization") for each in theirs.requests] == [[]]
+
+
+def test_the_secret_chooses_the_roots(lab):
+    private = lab.add(HttpRemote(ca=(ca := trustme.CA())))
+    rooted = secret("shop/token", f"remote.test:{private.port}", Authorization=TOKEN)
+    rooted["stringData"]["ca.crt"] = ca.cert_pem.bytes().decode()
+    both = pay(private, "shop/both", remote_ca="same")
+    with lab.serve(pay(private), both, rooted, remote_cas("shop", same=ca)) as proxy:
+        for name in PAY, "both.shop.svc":
+            opened(proxy, None, name).close()
+    assert [(each["authorization"], each.all("ca.crt")) for each in private.requests] == [(TOKEN, [])] * 2
+
+
+@pytest.mark.parametrize("hosts", ["new.remote.test", "*.remote.test"])
+def test_when_target_and_key_change_at_once_requests_finish_and_clients_move(lab, hosts):
+    def manifests(name, hosts):
+        alias = pay(remote, target=f"{name}.remote.test", credentials=name)
+        return alias, secret(f"shop/{name}", hosts, Authorization=f"{TOKEN}-{name}")
+
+    def serve(stream, name):
+        seen = read_message(stream)
+        assert (stream.sni, seen["host"].split(":")[0]) == (f"{name}.remote.test",) * 2
+        assert seen["authorization"] == f"{TOKEN}-{name}"
+        return seen
+
+    remote = lab.add(Remote(alpn=["h2", "http/1.1"]))
+    with lab.serve(*manifests("old", "old.remote.test")) as proxy:
+        busy, idle = connect_tls(proxy, PAY), connect_tls(proxy, PAY)
+        to_busy, to_idle = remote.accept(), remote.accept()
+        h2 = H2Peer(connect_tls(proxy, PAY, alpn=["h2"]), True)
+        to_h2 = H2Peer(remote.accept(), False)
+        for client, stream in (busy, to_busy), (idle, to_idle):
+            client.send(request(PAY))
+            serve(stream, "old")
+        to_idle.send(response())
+        read_message(idle)
+        h2.request(PAY)
+        to_h2.wait_for(RequestReceived)
+
+        write_manifests(proxy.folder / "aliases.yaml", *manifests("new", hosts))
+        assert h2.wait_for(ConnectionTerminated).last_stream_id == 1
+        busy.send(request(PAY, "Content-Length: 2", line="POST / HTTP/1.1") + b"hi")
+        to_busy.send(response(b"old"))
+        assert read_message(busy).body == b"old"
+        assert serve(to_new := remote.accept(), "new").body == b"hi"
+        to_new.send(response(b"new"))
+        assert read_message(busy).body == b"new"
+
+        idle.send(request(PAY))
+        serve(to_new := remote.accept(), "new")
+        to_new.send(response(b"new"))
+        assert read_message(idle).body == b"new"
+        assert to_idle.read_to_end() == to_busy.read_to_end() == b""

@@ -13,6 +13,7 @@ from egress_proxy.certs.client import parse_client_cert
 from egress_proxy.model.facts import Facts
 from egress_proxy.model.names import AliasId
 from egress_proxy.sources import feeds
+from egress_proxy.sources.secrets import digest_secret
 from tests.support.proxy import write_manifests
 from tests.support.services import MARKER, reencrypt, secret
 from tests.support.waiting import PATIENCE
@@ -51,3 +52,25 @@ def test_a_key_that_would_hold_up_every_tenant_is_refused():
     }
     with pytest.raises(ValueError, match="more than 4096 bits"):
         parse_client_cert(data)
+
+
+@pytest.mark.parametrize(
+    "value", ["Bearer", "Bearer ", "bearer\n", "Basic Og==", "Bearer $TOKEN", "${API_KEY}", 'Token token=""']
+)
+def test_a_token_that_a_shell_left_out_is_refused(value):
+    read = digest_secret(AliasId("shop", "token"), secret("shop/token", Authorization=value))
+    assert read.credentials.cause.startswith("has no token in 'Authorization'")
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "cause"),
+    [
+        ("auth", "query", "has the unknown annotation 'egress-proxy/auth'"),
+        ("host", "a.test", "has the unknown annotation 'egress-proxy/host'"),
+        ("pass-cookies", "yes please", "has a bad egress-proxy/pass-cookies"),
+        ("hosts", "a.test:99999", "has a bad egress-proxy/hosts"),
+    ],
+)
+def test_an_annotation_that_would_be_ignored_is_refused(key, value, cause):
+    (manifest := secret("shop/token", Key=MARKER))["metadata"]["annotations"][f"egress-proxy/{key}"] = value
+    assert digest_secret(AliasId("shop", "token"), manifest).credentials.cause.startswith(cause)

@@ -44,7 +44,7 @@ class Ramp:
         with trio.fail_after(20):
             while True:
                 if alias := self.facts.table.get(AliasId(*name.split("/"))):
-                    now = self.facts.problem(alias) or self.facts.credentials(alias, [])[0][1].decode()
+                    now = self.facts.problem(alias) or self.facts.credentials(alias).headers[0][1].decode()
                     if words in now:
                         return now
                 await trio.sleep(0.05)
@@ -81,7 +81,9 @@ async def test_each_step_of_granting_and_taking_back(cluster, ramp):
     await ramp.has("bank/pay", f"{MARKER}-2")
     cluster.expect("DELETE", f"{RBAC}/bank/rolebindings/token")
     await ramp.has("bank/pay", "is not granted")
-    assert MARKER not in str([tuple(each.credentials) for each in ramp.facts.secrets.values()])
+    assert MARKER not in str(
+        [getattr(each.credentials, "headers", "") for each in ramp.facts.secrets.values()]
+    )
 
 
 async def test_a_new_alias_a_new_name_and_an_outage_leave_no_gap(cluster, ramp):

@@ -38,6 +38,7 @@ _ANSWERS = {
     Result.SHORT_NAME: _NOT_FOUND,
     Result.BAD_OPENING: _Answer(400, "The request is incomplete.", Alert.ALERT_DESCRIPTION_DECODE_ERROR),
     Result.BAD_HTTP: _Answer(400, "The HTTP message cannot be relayed."),
+    Result.CREDENTIAL_ECHOED: _Answer(502, "The remote's response held the alias's key, so it was withheld."),
     Result.NO_NAME: _Answer(400, "The client did not say which host it wants.", _UNRECOGNIZED),
     Result.BAD_ALIAS: _Answer(502, "The alias's Service has a mistake in it."),
     Result.NO_PORT: _Answer(403, "The alias does not list this port.", _DENIED),

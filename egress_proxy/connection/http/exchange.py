@@ -6,6 +6,8 @@ from time import monotonic
 
 from msgspec import Struct
 
+from egress_proxy.connection.http.credentials import Authoriser
+from egress_proxy.connection.http.echo import BodyScreen
 from egress_proxy.connection.http.message import Request, Response
 from egress_proxy.connection.http.names import IN_RESPONSES, Names
 from egress_proxy.model.results import Outcome, Result
@@ -18,6 +20,8 @@ class OpenRequest(Struct, gc=False):
     started: float
     text: tuple[str, str] | None  # its method and path, if it is to be logged
     status: int = 0  # until its response has begun
+    authoriser: Authoriser | None = None  # whose keys it left with
+    tunnel: bool = False
 
 
 class Exchange:
@@ -26,7 +30,7 @@ class Exchange:
     def __init__(self, names: Names, stats: RequestStats) -> None:
         self.names, self._stats = names, stats
         # These three may be replaced at any time. None costs nothing.
-        self.authorise: Callable[[Request], None] | None = None  # raises Refusal
+        self.authoriser: Authoriser | None = None
         self.check: Callable[[Request], None] | None = None  # raises Refusal
         self.log: RequestLog | None = None
         self.open: dict[int, OpenRequest] = {}  # not yet answered in full, the oldest first
@@ -39,10 +43,21 @@ class Exchange:
         text = request_text(request.method, request.path) if self.log else None
         self.open[stream] = OpenRequest(monotonic(), text)
         self.names.to_remote(request)
-        if self.authorise:
-            self.authorise(request)
+        if self.authoriser:
+            self.authoriser.on_request(request)
+            opened = self.open[stream]
+            opened.authoriser, opened.tunnel = self.authoriser, request.method == b"CONNECT"
         if self.check:
             self.check(request)
+
+    def screen(self, stream: int, response: Response) -> BodyScreen | None:
+        """Ahead of `on_response`, once the connection has had credentials. Raises Refusal."""
+        request = self.open.get(stream)  # a remote may answer unasked
+        if authoriser := request.authoriser if request else self.authoriser:
+            return authoriser.on_response(
+                response, response.status == 101 or bool(request and request.tunnel)
+            )
+        return None
 
     def on_response(self, stream: int, response: Response) -> None:
         """Before it goes to the client. A 1xx may come ahead of the final one."""

@@ -4,6 +4,7 @@ import re
 from collections import deque
 from collections.abc import Callable
 
+from egress_proxy.connection.http.credentials import Authoriser
 from egress_proxy.connection.http.exchange import Exchange
 from egress_proxy.connection.http.http1_framing import CHUNKED, ENDLESS, LENIENT, STRICT, Framing
 from egress_proxy.connection.http.http1_heads import (
@@ -11,6 +12,7 @@ from egress_proxy.connection.http.http1_heads import (
     parse_request,
     parse_response,
 )
+from egress_proxy.connection.http.http1_screen import Http1Screen
 from egress_proxy.connection.http.message import FieldNames
 from egress_proxy.connection.http.refusals import http1_response, sentence_for
 from egress_proxy.connection.http.syntax import MAX_HEAD, bad_request
@@ -28,6 +30,8 @@ _KEEP_ALIVE = FieldNames([b"connection", b"keep-alive"])
 class Http1:
     has_more = False, False
     wants_new_remote = may_redial = False
+    _screen: Http1Screen | None = None
+    _moving = False  # the next request waits for a connection to another remote
 
     def __init__(self, exchange: Exchange) -> None:
         self._exchange, self._cleartext = exchange, exchange.names.remote_scheme == b"http"
@@ -35,7 +39,7 @@ class Http1:
         self._responses = Framing(LENIENT, self._response, self._response_ended, self._flag)
         self.up: Callable[[Bytes], Bytes] = self._requests.feed
         self._read_responses: Callable[[Bytes], Bytes] = self._responses.feed
-        self.down = self._read_responses
+        self.down: Callable[[Bytes], Bytes] = self._read_responses
         self._asked: deque[int] = deque()  # the kind of each request whose response has not begun
         self._sent = self._answered = 0
         self._expecting = False  # the latest request waits for a 100 before it sends its body
@@ -49,6 +53,38 @@ class Http1:
 
     def _flag(self) -> None:
         self.needs_attention = True
+
+    def authorise_with(self, authoriser: Authoriser | None) -> None:
+        """From the next request on."""
+        self._exchange.authoriser = authoriser
+        self._requests.drops_trailer = authoriser.fields.has_name if authoriser else None
+        if authoriser and not self._screen:
+            self._screen, self._read_responses = Http1Screen(self._responses), self._read_screened
+            self.down = self.down if self.may_redial else self._read_responses
+            self.needs_attention = True
+
+    def _read_screened(self, data: Bytes) -> Bytes:
+        screen = self._screen
+        assert screen
+        data = screen.feed(data)
+        if screen.unread or self.has_more[1]:
+            self.has_more, self.needs_attention = (False, bool(screen.unread)), True
+        if screen.took_head_back and (request := self._exchange.open.get(self._answered)):
+            request.status = 502
+        return data
+
+    def held_back(self) -> bytes:
+        body = self._screen and self._screen.body
+        return body.flush() if body and self.progress is Progress.UNFRAMED else b""
+
+    def move(self) -> None:
+        """Requests that have left are answered. The next one waits for `start_over`."""
+        self._moving = self._requests.paused = self.needs_attention = True
+
+    @property
+    def ready_to_move(self) -> bool:
+        at_rest = self._requests.between_messages and self._responses.between_messages and not self._asked
+        return self._moving and at_rest and not (self.finished or self.has_more[1])
 
     def _request(self, head: bytes) -> bytes:
         if head[0] < 32 and not (head := head.lstrip(b"\r\n")):  # RFC 9112, 2.2
@@ -113,6 +149,8 @@ class Http1:
                 raise bad_request("the response is not HTTP/1")
             self._end_on_excess()
             return b""
+        if self._screen:
+            self._screen.body = self._exchange.screen(self._answered + 1, response)
         self._exchange.on_response(self._answered + 1, response)
         if response.status < 200:
             self._expecting &= response.status != 100 or len(asked) > 1
@@ -151,7 +189,9 @@ class Http1:
         if self.finished and requests.between_messages:
             requests.dropping = True
         data = b""
-        waits = self._closing or self.may_redial or len(asked) >= MAX_PIPELINED
+        if self._moving and requests.partial.strip() and self.ready_to_move:
+            self.wants_new_remote = True
+        waits = self._closing or self.may_redial or self._moving or len(asked) >= MAX_PIPELINED
         if requests.paused and not waits and not (asked and asked[-1] == _UPGRADE):
             requests.paused = False
             data = requests.resume()
@@ -179,8 +219,12 @@ class Http1:
     def failure(self) -> Outcome | None:
         """A bad request waits for the answers to those before it. No status may land inside a response."""
         if error := self._responses.error:
-            status = 502 if self._asked else None
-            return Outcome(Result.BAD_HTTP, f"from the remote: {error.detail}", status=status)
+            if error.result is Result.CREDENTIAL_ECHOED:
+                return error.outcome
+            awaited = self._asked or (self._screen and self._screen.took_head_back)
+            return Outcome(
+                Result.BAD_HTTP, f"from the remote: {error.detail}", status=502 if awaited else None
+            )
         if not (error := self._requests.error):
             return None
         answered = self._responses.between_messages
@@ -212,10 +256,12 @@ class Http1:
     def held(self) -> int:
         buffers = self._requests.partial, self._responses.partial, self._refusals, self._remotes_head
         request = len(self._latest_request.text) if self._latest_request else 0
-        return self._exchange.held + request + sum(map(len, buffers))
+        screened = self._screen.held if self._screen else 0
+        return self._exchange.held + request + screened + sum(map(len, buffers))
 
     def start_over(self) -> bytes:
         """Returns what a new remote connection is to be sent first."""
+        self._moving &= not self.ready_to_move
         self.wants_new_remote = False
         return b""
 
@@ -223,6 +269,6 @@ class Http1:
         self._winding_down = True
 
     def release(self) -> None:
-        del self._read_responses
+        del self._read_responses, self.up, self.down
         self._requests.release()
         self._responses.release()

@@ -48,6 +48,8 @@ class Framing:
     `on_end` is called at the end of each message, and `on_attention` at a fault or an unfinished head.
     """
 
+    drops_trailer: Callable[[bytes], bool] | None = None  # by its name
+
     def __init__(
         self,
         chunks: Chunks,
@@ -81,7 +83,7 @@ class Framing:
         try:
             changed = self._on_head(head := data[:end])
         except Refusal as refusal:
-            return self._fail(refusal)
+            return self.fail(refusal)
         if (rest := len(data) - end) > self.body:
             self._count(0)
             return changed + self._scan(data[end:])
@@ -109,6 +111,13 @@ class Framing:
         self.partial.clear()
         return self._scan(data)
 
+    def next_end(self, data: bytes, at: int) -> int:
+        """Where the head, line or piece of body that goes on at `at` ends, at the earliest."""
+        if self.body:
+            return min(at + self.body, len(data))
+        found = (_END_OF_LINE if self.chunked or self.partial else END_OF_HEAD)(data, at)
+        return found.end() if found else len(data)
+
     def _find_end(self, data: bytes | bytearray, at: int) -> re.Match[bytes] | None:
         return (_END_OF_LINE if self.chunked else END_OF_HEAD)(data, at, at + MAX_HEAD)
 
@@ -117,7 +126,7 @@ class Framing:
         if not self.body and self._on_end and not self.chunked:
             self._on_end()
 
-    def _fail(self, refusal: Refusal) -> bytes:
+    def fail(self, refusal: Refusal) -> bytes:
         self.error, self.dropping = refusal.detached(), True
         self._on_attention()
         return b""
@@ -142,7 +151,7 @@ class Framing:
                 else:
                     break
         except Refusal as refusal:
-            self._fail(refusal)
+            self.fail(refusal)
         if at < size and not self.dropping:
             self.partial += data[at:]
             if not self.chunked:
@@ -170,6 +179,8 @@ class Framing:
             self.chunked, self._step = False, self._on_head
         elif not self._chunks.trailer.fullmatch(line):
             raise bad_request("a trailer is malformed")
+        elif self.drops_trailer and self.drops_trailer(line.partition(b":")[0]):
+            return b""
         return line
 
     def release(self) -> None:

@@ -70,11 +70,16 @@ class Http1Request(_Head):
     upgrades: bool = False
 
     def set(self, fields: FixedFields) -> None:
-        self.text = fields.names.lines.sub(b"", self.text)[:-2] + fields.lines
+        self.text = fields.clients_lines.sub(b"", self.text)[:-2] + fields.lines
+        for name in fields.names.intersection(self.noted):
+            del self.noted[name]
 
 
 class Http1Response(_Head):
     status: int
+
+    def values(self, names: FieldNames) -> bytes:
+        return b",".join([line[2] for line in names.lines.findall(self.text)]).lower()
 
 
 def parse_request(head: bytes, cleartext: bool = False) -> Http1Request:

@@ -122,6 +122,10 @@ class PooledHttp1(Http1):
         change(request)
         self._replay = _written(request) + body
 
+    def move(self) -> None:
+        super().move()
+        self._spent = True
+
     def start_over(self) -> bytes:
         """Returns what the new remote connection is to be sent first."""
         replay, self._reused = self._replay, False
@@ -133,7 +137,7 @@ class PooledHttp1(Http1):
         requests, responses, head = self._requests, self._responses, self._remotes_head
         busy = self._asked or requests.body or requests.chunked or responses.body or responses.chunked
         spoilt = self._out_of_step or responses.partial or responses.error or self._spent
-        if busy or spoilt or self._winding_down or self.wants_new_remote:
+        if busy or spoilt or self._winding_down or self.wants_new_remote or self.has_more[1]:
             return False
         if not self._latest_request or not head:
             return self._reused or bool(self._exchange.count)
@@ -144,10 +148,6 @@ class PooledHttp1(Http1):
         """Seconds for which the remote said that it keeps an idle connection."""
         found = _TIMEOUT(self._remotes_head)
         return int(found[1]) if found else None
-
-    def release(self) -> None:
-        super().release()
-        del self.up, self.down
 
 
 def _written(request: Http1Request | None) -> bytes:

@@ -1,8 +1,10 @@
 """The relay's Rewriter for HTTP/2. Only header blocks change: data and flow control pass from end to end."""
 
+from functools import partial
 from itertools import takewhile
 
 from egress_proxy.connection.http import http2_framing as h2
+from egress_proxy.connection.http.credentials import Authoriser
 from egress_proxy.connection.http.exchange import ENTRY, Exchange
 from egress_proxy.connection.http.header_blocks import Blocks
 from egress_proxy.connection.http.header_decoder import Decoder
@@ -15,7 +17,9 @@ from egress_proxy.connection.http.http2_heads import (
     encode_authority,
     request_block,
     request_decoder,
+    without,
 )
+from egress_proxy.connection.http.http2_screen import Http2Screen
 from egress_proxy.connection.http.http2_settings import (
     DEFAULT_TABLE,
     HEADER_TABLE_SIZE,
@@ -42,6 +46,8 @@ _IN_PROMISES = FieldNames([b":authority", b":scheme"])
 
 class Http2:
     finished = wants_new_remote = may_redial = reusable = False
+    _screen: Http2Screen | None = None
+    _moved = False  # new streams belong on a connection to another remote
 
     def __init__(self, exchange: Exchange, acknowledged: int | None = None) -> None:
         """In h2c we have greeted the client ourselves, and have `acknowledged` that many of its SETTINGS."""
@@ -62,9 +68,31 @@ class Http2:
         self._ceiling = h2.LAST_STREAM  # from the remote's GOAWAY; ours may not name a higher one
         self._greeted = False  # the remote's first frame has gone down
         self._ours = bytearray()  # frames for the client, which wait for a gap between the remote's
+        self._for_remote = bytearray()  # the same, the other way
         self._after_body: dict[int, bytes] = {}  # our responses that wait for their request's end
         self._leaving = False  # our GOAWAY is to follow those
         self.needs_attention = False
+
+    def authorise_with(self, authoriser: Authoriser | None) -> None:
+        """From the next request on."""
+        self._exchange.authoriser = authoriser
+        if authoriser and not self._screen:
+            self._screen = Http2Screen(self._responses, self._exchange, self._stopped)
+            self._responses.hold_data(self._screen.on_data)
+
+    def _stopped(self, stream: int, answered: bool) -> None:
+        self._for_remote += h2.reset(stream, h2.CANCEL)
+        self._ours += h2.reset(stream, h2.NO_ERROR) * answered  # the client may still be sending
+        self._ignore(stream)
+
+    def held_back(self) -> bytes:
+        return b""
+
+    def move(self) -> None:
+        """Streams that are open run to their end. The client is told to send the rest again."""
+        if not self._moved:
+            self._moved, self._ceiling = True, min(self._ceiling, self._last)
+            self.wind_down()
 
     def up(self, data: Bytes) -> Bytes:
         requests = self._requests
@@ -75,6 +103,8 @@ class Http2:
                 return b""
             self._preface = self._preface[len(start) :]
             return start + bytes(self.up(rest))
+        if self._for_remote and 0 < (gap := requests.body) <= len(data):
+            return b"".join((requests.feed(data[:gap]), self._take_for_remote(), self.up(data[gap:])))
         data = requests.feed(data)
         if requests.error or requests.has_more or requests.dropped:
             self.needs_attention = True
@@ -85,6 +115,9 @@ class Http2:
         if self._ours and self._greeted and 0 < (gap := responses.body) <= len(data):
             return b"".join((responses.feed(data[:gap]), self._take_ours(), self.down(data[gap:])))
         data = responses.feed(data)
+        if screen := self._screen:
+            screen.heads.clear()
+            self.needs_attention |= bool(screen.uncredited)
         if responses.error or responses.has_more:
             self.needs_attention = True
         return data
@@ -93,8 +126,16 @@ class Http2:
         if self._requests.dropped:
             self._discard()
         ours = self._take_ours() if self._greeted and not self._responses.body else b""
-        self.needs_attention = bool(self._ours or self._leaving or any(self.has_more))
-        return b"", ours
+        if (screen := self._screen) and screen.uncredited:
+            self._for_remote += h2.frame(h2.WINDOW_UPDATE, 0, 0, screen.uncredited.to_bytes(4))
+            screen.uncredited = 0
+        theirs = b"" if self._requests.body else self._take_for_remote()
+        self.needs_attention = bool(self._ours or self._for_remote or self._leaving or any(self.has_more))
+        return theirs, ours
+
+    def _take_for_remote(self) -> bytes:
+        frames, self._for_remote = bytes(self._for_remote), bytearray()
+        return frames
 
     def _discard(self) -> None:
         """The remote never saw this DATA, so it is we who give the windows back."""
@@ -150,12 +191,14 @@ class Http2:
     def held(self) -> int:
         parts = self._exchange, self._requests, self._responses, self._request_blocks, self._response_blocks
         refused = len(self._requests.refused) + 2 * len(self._after_body)
-        return sum(each.held for each in parts) + len(self._ours) + ENTRY * refused
+        screened = self._screen.held + len(self._for_remote) if self._screen else 0
+        return sum(each.held for each in parts) + len(self._ours) + screened + ENTRY * refused
 
     def wind_down(self) -> None:
         self._leaving = self.needs_attention = True
 
     def release(self) -> None:
+        self._screen = None
         self._requests.release()
         self._responses.release()
 
@@ -170,6 +213,9 @@ class Http2:
             if len(self._exchange.open) >= MAX_STREAMS:
                 raise bad_request(f"more than {MAX_STREAMS} requests are unanswered")
             host, self._last = named.get(b":authority") or named.get(b"host"), stream
+            if self._moved:
+                self._ours += h2.reset(stream, h2.REFUSED_STREAM)
+                return self._ignore(stream)
             request = Http2Request(block, named, named[b":method"], named.get(b":path", b""), host)
             try:
                 self._exchange.on_request(stream, request)
@@ -182,6 +228,8 @@ class Http2:
         elif stream in self._requests.refused:  # its trailers end it, as empty DATA would
             self._requests.dropped.append((stream, flags, 0))
             return b""
+        elif authoriser := self._exchange.authoriser:
+            encoded = without(block, authoriser.fields).encoded
         if self._up_lead:
             ahead, self._up_lead = ahead + self._up_lead, b""
         return h2.header_frames(kind, flags, stream, ahead + encoded)
@@ -197,7 +245,11 @@ class Http2:
             # curl 7.88 loses a response that comes with a reset, and hangs after an early one without.
             self._after_body[stream] = response
         else:  # the rest of its body is not wanted (RFC 9113, 8.1)
-            self._ours += response + h2.frame(RST_STREAM, 0, stream, bytes(4))
+            self._ours += response + h2.reset(stream, h2.NO_ERROR)
+        return self._ignore(stream)
+
+    def _ignore(self, stream: int) -> bytes:
+        """Whatever more the client sends on it."""
         refused = self._requests.refused
         if len(refused) >= MAX_REFUSED:
             del refused[oldest := next(iter(refused))]
@@ -211,15 +263,30 @@ class Http2:
         response = Http2Response(
             block, block.named, int(status) if len(status) == 3 and status.isdigit() else 0
         )
+        if self._screen:
+            return self._screened(self._screen, kind, flags, stream, ahead, response)
+        return self._pass(kind, flags, stream, ahead, response)
+
+    def _screened(
+        self, screen: Http2Screen, kind: int, flags: int, stream: int, ahead: bytes, response: Http2Response
+    ) -> bytes:
+        if kind != HEADERS:  # a push may always be declined
+            self._for_remote += h2.reset(int.from_bytes(ahead) & h2.LAST_STREAM, h2.CANCEL)
+            self.needs_attention = True
+        if kind != HEADERS or stream not in self._exchange.open:
+            return b""
+        return screen.on_head(flags, stream, response, partial(self._pass, kind, flags, stream, ahead))
+
+    def _pass(self, kind: int, flags: int, stream: int, ahead: bytes, response: Http2Response) -> bytes:
         if kind != HEADERS:
             names = self._exchange.names
             response.edit(
                 _IN_PROMISES, lambda name, _: names.client_scheme if name == b":scheme" else names.asked
             )
-        elif status:  # not trailers
+        elif response.status:  # not trailers
             self._exchange.on_response(stream, response)
         if kind == HEADERS and flags & END_STREAM:
-            grpc = block.named.get(b"grpc-status", b"")
+            grpc = response.noted.get(b"grpc-status", b"")
             self._exchange.on_end(stream, grpc=int(grpc) if grpc.isdigit() and len(grpc) < 4 else None)
         if self._down_lead:
             ahead, self._down_lead = ahead + self._down_lead, b""
@@ -228,6 +295,9 @@ class Http2:
     def _client_end(self, kind: int, stream: int, code: int) -> None:
         if kind == RST_STREAM:  # it may cancel what it likes
             self._after_body.pop(stream, None)
+            if self._screen:
+                self._screen.forget(stream)
+                self.needs_attention = True
             self._exchange.on_end(stream, Result.RESET)
 
     def _remote_end(self, kind: int, stream: int, code: int) -> None:
@@ -235,6 +305,8 @@ class Http2:
         if kind == h2.DATA:
             exchange.on_end(stream)
         elif kind == RST_STREAM:
+            if self._screen:
+                self._screen.forget(stream)
             exchange.on_failure(stream, Outcome(Result.RESET, f"the remote reset a stream, with code {code}"))
         else:  # with no error, it only asks the client to send the rest on a new connection
             failure = Outcome(Result.RESET, f"the remote sent GOAWAY, with code {code}") if code else None

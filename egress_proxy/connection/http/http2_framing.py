@@ -1,5 +1,6 @@
 """HTTP/2's frames, for detection, the refusal and the rewriter (RFC 9113)."""
 
+import re
 from collections.abc import Callable
 from struct import Struct
 
@@ -11,7 +12,8 @@ PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 DATA, HEADERS, PRIORITY_FRAME, RST_STREAM, SETTINGS, PUSH_PROMISE, PING, GOAWAY, WINDOW_UPDATE = range(9)
 CONTINUATION, ALTSVC = 9, 10
 END_STREAM, ACK, END_HEADERS, PADDED, PRIORITY = 1, 1, 4, 8, 32
-NO_ERROR, PROTOCOL_ERROR, FLOW_CONTROL_ERROR, FRAME_SIZE_ERROR, COMPRESSION_ERROR = 0, 1, 3, 6, 9
+NO_ERROR, PROTOCOL_ERROR, INTERNAL_ERROR, FLOW_CONTROL_ERROR = range(4)
+FRAME_SIZE_ERROR, REFUSED_STREAM, CANCEL, COMPRESSION_ERROR = range(6, 10)
 LAST_STREAM = (1 << 31) - 1
 
 MAX_FRAGMENTS = 64  # frames in one header block: empty CONTINUATIONs could otherwise go on for ever
@@ -41,6 +43,10 @@ def goaway(code: int, last: int = LAST_STREAM) -> bytes:
     return frame(GOAWAY, 0, 0, last.to_bytes(4) + code.to_bytes(4))
 
 
+def reset(stream: int, code: int) -> bytes:
+    return frame(RST_STREAM, 0, stream, code.to_bytes(4))
+
+
 def header_frames(kind: int, flags: int, stream: int, block: bytes) -> bytes:
     if len(block) <= FRAME_SIZE:
         return frame_header.pack(len(block) << 8 | kind, flags | END_HEADERS, stream) + block
@@ -62,6 +68,9 @@ class Frames:
         `on_end` gets the type of a frame that ends streams, the stream that it names, and its error code.
         """
         self._on_block, self._on_settings, self._on_end = on_block, on_settings, on_end
+        self._on_data: Callable[[int, int, bytes], bytes] | None = None
+        self._held_kinds = _HELD
+        self.again = False  # `on_data` is not done with its frame, and gets it again in the next turn
         self.body = 0  # bytes that pass before the next frame
         self.error: Refusal | None = None
         self.refused: dict[int, None] = {}  # streams whose frames go no further
@@ -74,6 +83,10 @@ class Frames:
         self._rest = b"", 0  # that input, and how far it got
         self._partial = bytearray()
         self._fragments: list[tuple[int, int, int, bytes]] = []
+
+    def hold_data(self, on_data: Callable[[int, int, bytes], bytes]) -> None:
+        """From now on, whole DATA frames are handed over too: flags, stream and payload."""
+        self._on_data, self._held_kinds = on_data, _HELD | {DATA}
 
     def feed(self, data: Bytes) -> Bytes:
         """What may be sent on. After a fault that is all that came before it, and `error` is set."""
@@ -88,8 +101,9 @@ class Frames:
             return b""
         elif partial := self._partial:
             partial += data
+            size = 9 + int.from_bytes(partial[:3])
             if len(partial) < 9 or (
-                partial[3] in _HELD and len(partial) < 9 + int.from_bytes(partial[:3]) <= 9 + self.max_frame
+                partial[3] in self._held_kinds and len(partial) < size <= 9 + self.max_frame
             ):
                 return b""
             data = bytes(partial)
@@ -108,7 +122,7 @@ class Frames:
             word, flags, stream = unpack(data, at)
             kind, end = word & 255, at + 9 + (word >> 8)
             stream &= LAST_STREAM
-            if kind in _HELD or self._fragments:
+            if kind in self._held_kinds or self._fragments:
                 out.append(data[start:at])
                 start = at
                 if self._fragments and (kind != CONTINUATION or stream != self._fragments[0][2]):
@@ -122,6 +136,11 @@ class Frames:
                     break
                 if kind == HEADERS and flags & _SHAPE == END_HEADERS:
                     rewritten = self._on_block(kind, flags, stream, b"", data[at + 9 : end])
+                elif kind == DATA and self._on_data:
+                    out.append(self._on_data(flags, stream, data[at + 9 : end]))
+                    start = at = at if self.again else end
+                    self.again = False
+                    continue
                 else:
                     rewritten = self._handle_frame(kind, flags, stream, data[at + 9 : end])
                 out.append(rewritten)
@@ -149,6 +168,8 @@ class Frames:
         if kind in (GOAWAY, RST_STREAM):
             named = int.from_bytes(payload[:4]) & LAST_STREAM if kind == GOAWAY else stream
             self._on_end(kind, named, int.from_bytes(payload[4:8] if kind == GOAWAY else payload))
+            if kind == GOAWAY and self._on_data and not _IS_WORD(payload, 8):
+                payload = payload[:8]  # free text could hold a key
             return b"" if stream in self.refused else frame(kind, flags, stream, payload)
         fragments = self._fragments
         if kind == CONTINUATION and not fragments:
@@ -175,8 +196,9 @@ class Frames:
         return len(self._rest[0]) + len(self._partial) + sum(len(each[3]) for each in self._fragments)
 
     def release(self) -> None:
-        del self._on_block, self._on_settings, self._on_end
+        del self._on_block, self._on_settings, self._on_end, self._on_data
 
 
+_IS_WORD = re.compile(rb"too_many_pings|graceful_stop|max_age|max_idle").fullmatch  # gRPC acts on these
 _SHAPE = END_HEADERS | PADDED | PRIORITY
 _HELD = frozenset([HEADERS, RST_STREAM, SETTINGS, PUSH_PROMISE, GOAWAY, CONTINUATION, ALTSVC])

@@ -65,15 +65,27 @@ class Http2Request(_Head):
     host: bytes | None
 
     def set(self, fields: FixedFields) -> None:
-        self.edit(fields.names, lambda *_: None)
-        block = self.block
+        block = without(self.block, fields)
         self.block = Block(
             block.fields + fields.never_indexed, block.named, block.encoded + fields.encoded, block.size
         )
 
 
+def without(block: Block, fields: FixedFields) -> Block:
+    if not any(map(fields.has_name, block.named)):
+        return block
+    return _edited([field for field in block.fields if not fields.has_name(field[0])])
+
+
 class Http2Response(_Head):
     status: int
+
+    @property
+    def text(self) -> bytes:
+        return b"\n".join([part for field in self.block.fields for part in field[:2]])
+
+    def values(self, names: FieldNames) -> bytes:
+        return b",".join([field[1] for field in self.block.fields if field[0] in names]).lower()
 
 
 @lru_cache(maxsize=1024)

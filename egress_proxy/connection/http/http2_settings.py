@@ -3,6 +3,7 @@
 from struct import Struct
 
 from egress_proxy.connection.http import http2_framing as h2
+from egress_proxy.connection.http.syntax import MAX_HEAD
 
 HEADER_TABLE_SIZE, ENABLE_PUSH, MAX_CONCURRENT_STREAMS, INITIAL_WINDOW_SIZE, MAX_FRAME_SIZE = range(1, 6)
 ENABLE_CONNECT_PROTOCOL, NO_RFC7540_PRIORITIES = 8, 9
@@ -14,8 +15,8 @@ MAX_STREAMS = 16384  # that we keep track of; servers mostly allow a few hundred
 Settings = list[tuple[int, int]]  # in order, since a table may shrink and grow in one frame
 
 setting = Struct("!HI")
-# It is we who decode what the other end encodes, so the table that it may use is ours to bound.
-_LIMITS = {HEADER_TABLE_SIZE: MAX_TABLE, MAX_CONCURRENT_STREAMS: MAX_STREAMS}
+# It is we who decode what the other end encodes, so its table and its frames are ours to bound.
+_LIMITS = {HEADER_TABLE_SIZE: MAX_TABLE, MAX_CONCURRENT_STREAMS: MAX_STREAMS, MAX_FRAME_SIZE: MAX_HEAD}
 
 
 def settings_frame(settings: Settings, flags: int = 0) -> bytes:

@@ -32,13 +32,17 @@ class FixedFields:
     """Fields that are the same in every request, prepared once. They must be well formed."""
 
     def __init__(self, fields: Sequence[tuple[bytes, bytes]]) -> None:
-        names = [name.lower() for name, _ in fields]
-        # CGI and its heirs read _ as -, and would join the client's value to ours.
-        spellings = (name.replace(*swap) for name in names for swap in ((b"-", b"_"), (b"_", b"-")))
-        self.names = FieldNames(list(dict.fromkeys([*names, *spellings])))
+        self.names = frozenset(name.lower() for name, _ in fields)
+        # CGI and its heirs turn every separator into _, and would join the client's value to ours.
+        spelt = b"|".join(re.sub(rb"[^a-z0-9]", rb"[^a-z0-9:\\s]", name) for name in sorted(self.names))
+        self._is_name = re.compile(spelt, re.I).fullmatch
+        self.clients_lines = re.compile(rb"\n(?i:%s):[^\n]*+" % spelt)
         self.lines = b"".join(b"%s: %s\r\n" % field for field in fields) + b"\r\n"
         self.never_indexed = [new_field(name.lower(), value, secret=True) for name, value in fields]
         self.encoded = b"".join(field[2] for field in self.never_indexed)
+
+    def has_name(self, name: bytes) -> bool:
+        return bool(self._is_name(name))
 
 
 class Head(Protocol):
@@ -71,3 +75,10 @@ class Request(Head, Protocol):
 
 class Response(Head, Protocol):
     status: int
+
+    @property
+    def text(self) -> bytes:
+        """All of its names and values."""
+
+    def values(self, names: FieldNames) -> bytes:
+        """Of the fields that have one of `names`, as one list in lower case."""

@@ -32,7 +32,7 @@ _URLS_IN = {
 class Names:
     def __init__(self, route: Route, name: str, port: int, client_tls: bool) -> None:
         """`name` and `port` are what the client dialled."""
-        self._route, self._target, self._dialled, self._port = route, route.target, name, port
+        self._route, self._target, self.dialled, self._port = route, route.target, name, port
         self.client_scheme = b"https" if client_tls else b"http"
         self.remote_scheme = b"https" if route.target.tls else b"http"
         self.asked = join_host_port(name, port, 443 if client_tls else 80).encode()  # the latest Host
@@ -57,7 +57,7 @@ class Names:
                 request.edit(IN_REQUESTS, lambda _, value: url.sub(lambda found: found[1] + host, value))
 
     def _is_alias(self, name: str) -> bool:
-        return name == self._dialled or not self._route.hosts.isdisjoint(patterns_for(name))
+        return name == self.dialled or not self._route.hosts.isdisjoint(patterns_for(name))
 
     def _check(self, name: str) -> None:
         """In the clear it was Host that chose the alias. A preserved one chooses the site at the remote."""

@@ -234,6 +234,8 @@ class Flow:
         first, source.ended = not source.ended, True
         if first:
             self._first_to_end = self._first_to_end or source
+        if rewriter and source is remote and (tail := rewriter.held_back()) and not self.client.write(tail):
+            self.write_stopped(self.client)
         if first and source is self.client:
             self._answer_size = remote.received
             self._keeps_remote = bool(rewriter and rewriter.reusable and remote.untroubled)

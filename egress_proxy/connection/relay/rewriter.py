@@ -31,6 +31,9 @@ class Rewriter(Protocol):
     def pending_output(self) -> tuple[Bytes, Bytes]:
         """What may now be sent to the remote, and to the client."""
 
+    def held_back(self) -> bytes:
+        """The remote has ended. What the client is still to get of its bytes."""
+
     @property
     def holding(self) -> bool:
         """The client must not be read for now."""

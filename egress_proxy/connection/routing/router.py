@@ -7,6 +7,7 @@ from weakref import WeakValueDictionary
 
 import trio
 
+from egress_proxy.connection.http.credentials import Authoriser
 from egress_proxy.connection.upstream.guard import AddressGuard
 from egress_proxy.model.callers import Caller, Scope
 from egress_proxy.model.facts import Facts, Kind
@@ -31,6 +32,7 @@ class Router:
         self.claimed = self._remember(partial(claimed_protocol, facts))
         self.sole_claim = self._remember(partial(sole_claim, facts))
         self.bounded = self._remember(partial(bounded, facts))
+        self.authoriser = self._remember(Authoriser)
         self.logs_requests = self._remember(lambda *namespaces: facts.policy.logs_requests(*namespaces))
         self.max_connections = self._remember(lambda namespace: facts.policy.of(namespace).max_connections)
         self._ranges = self._remember(facts.caller_at)

@@ -100,7 +100,9 @@ class Lease:
         if self._targets:
             key = replace(key, target=self.target)
         upstream = Upstream(remote, self.alpn, self.target)
-        owner = (self._record.caller_pod, self._record.caller_address) if private else before and before.owner
+        owner = before.owner if before else None
+        if private:
+            owner = self._record.caller_pod, self._record.caller_address
         if pool.put(Idle(pool, key, upstream, still_routed, self._opened, since, timeout, owner)):
             self.socket = None
         else:

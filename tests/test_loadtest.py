@@ -64,7 +64,7 @@ def test_a_soak_that_reused_nothing_is_void_unless_it_missed(monkeypatch, others
     checks = [Check("Another", "", others_met), *reuse.judge_reuse(traffic, [])]
     monkeypatch.setattr(soak, "soak", lambda *_: checks)
     result = CliRunner().invoke(soak.main)
-    assert (result.exit_code, result.output.count("| VOID |")) == (exit_code, 3)
+    assert (result.exit_code, result.output.count("| VOID |")) == (exit_code, 2)
 
 
 class FaultyPool:

@@ -166,7 +166,8 @@ def test_when_target_and_key_change_at_once_requests_finish_and_clients_move(lab
         busy.send(request(PAY, "Content-Length: 2", line="POST / HTTP/1.1") + b"hi")
         to_busy.send(response(b"old"))
         assert read_message(busy).body == b"old"
-        assert serve(to_new := remote.accept(), "new").body == b"hi"
+        to_new = remote.accept()
+        assert serve(to_new, "new").body == b"hi"
         to_new.send(response(b"new"))
         assert read_message(busy).body == b"new"
 

@@ -260,6 +260,7 @@ def test_a_post_that_meets_a_used_connection_arrives_once_at_the_fallback(lab):
         seen = read_message(server := pair.backup.accept())
         server.send(response(b"paid", f"Location: https://{pair.authority}/receipt"))
         reply = read_message(client)
+        server.half_close()
     assert (seen.line, seen["host"], seen.body) == ("POST /pay HTTP/1.1", pair.authority, b"amount")
     assert (seen["origin"], server.sni) == (f"https://{pair.authority}", BACKUP)
     assert (reply.body, reply["location"]) == (b"paid", f"http://{pair.host}/receipt")

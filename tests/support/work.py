@@ -4,12 +4,22 @@ Work is the calls made, the bytes that string methods go through, and the steps 
 `re` does not tell its steps, so each match is made again by a small backtracking matcher that counts them.
 """
 
-import re
 import sys
 from functools import cache
 from re import _compiler, _parser
 
-SCANNING = {"partition", "rpartition", "split", "lower", "strip", "lstrip", "rstrip", "replace", "count", "encode"}
+SCANNING = {
+    "partition",
+    "rpartition",
+    "split",
+    "lower",
+    "strip",
+    "lstrip",
+    "rstrip",
+    "replace",
+    "count",
+    "encode",
+}
 
 
 class Meter:
@@ -94,7 +104,9 @@ class CountedPattern:
                     holds = self._run(value[1], flags, text, start) is not None
                     choices += [(at, rest)] * (holds == (kind.name == "ASSERT"))
                 case _:
-                    found = _leaf(kind, tuple(value) if isinstance(value, list) else value, flags).match(text, at)
+                    found = _leaf(kind, tuple(value) if isinstance(value, list) else value, flags).match(
+                        text, at
+                    )
                     choices += [(found.end(), rest)] if found else []
         return None
 

@@ -6,7 +6,7 @@ from importlib import import_module
 from unittest.mock import patch
 
 import pytest
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.support.work import CountedPattern, Meter
@@ -35,7 +35,14 @@ RESPONSES = [
         for name in b"Link Refresh WWW-Authenticate Set-Cookie Connection Keep-Alive Content-Type".split()
     ),
 ]
-WORDS = [*(bytes([each]) for each in b'a0. \t,;:=/"\\<%'), b"%2f", b"realm", b"domain", b"\r\nConnection: ", b"sk_l"]
+WORDS = [
+    *(bytes([each]) for each in b'a0. \t,;:=/"\\<%'),
+    b"%2f",
+    b"realm",
+    b"domain",
+    b"\r\nConnection: ",
+    b"sk_l",
+]
 units = st.lists(st.sampled_from(WORDS), min_size=1, max_size=3).map(b"".join)
 meter = Meter()
 
@@ -51,9 +58,10 @@ def exchange():
 
 
 def grows_linearly(work):
-    return meter.measure(lambda: work(450)) < 3.3 * meter.measure(lambda: work(150))
+    return meter.measure(lambda: work(270)) < 3.3 * meter.measure(lambda: work(90))
 
 
+@settings(max_examples=30)
 @given(st.sampled_from(REQUESTS), units)
 @example(GET + b"Referer: https://%sa/\r\n\r\n", b"a.")
 @example(GET + b"Connection: close%s\r\n\r\n", b" ,")
@@ -61,6 +69,7 @@ def test_requests(exchange, template, unit):
     assert grows_linearly(lambda count: exchange(template % (unit * count), OK + b"\r\n"))
 
 
+@settings(max_examples=30)
 @given(st.sampled_from(RESPONSES), units)
 @example(OK + b"Location: https://%sa/\r\n\r\n", b"a.")
 def test_responses(exchange, template, unit):

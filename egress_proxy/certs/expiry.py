@@ -1,5 +1,6 @@
-"""Says that a CA is running out, long before it does, and which clients reject it already."""
+"""Says that a CA is running out, long before it does, and which clients or names it fails already."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
 import structlog
@@ -22,7 +23,10 @@ class Expiry:
         self._tiers: dict[str, x509.Certificate] = {}
         self._flaws = ""
 
-    def follow(self, authority: Authority) -> None:
+    def follow(self, authority: Authority, domains: Sequence[str] = ()) -> None:
+        for domain in domains:
+            if not authority.permits(f"alias.namespace.svc.{domain}"):
+                log.warning("the CA cannot sign for this cluster domain", domain=domain, cure="ca rotate")
         soonest = min(authority.chain, key=lambda certificate: certificate.not_valid_after_utc)
         self._tiers = {"root": authority.root, "intermediate": soonest}
         self._flaws = "; ".join(flaw.cause for flaw in authority.flaws())

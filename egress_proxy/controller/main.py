@@ -163,11 +163,8 @@ class Controller:
             self._reconciler.follow(None)
             return
         self._trust.publish(authority)
-        self._expiry.follow(authority)
+        self._expiry.follow(authority, self._settings.domains)
         self._reconciler.follow(authority)
-        for domain in self._settings.domains:
-            if not authority.permits(f"alias.namespace.svc.{domain}"):
-                log.warning("the CA cannot sign for this cluster domain", domain=domain, cure="ca rotate")
         self._has_ca.set()
         log.info("CA loaded", roots=len(authority.roots), signing=authority.root.subject.rfc4514_string())
 

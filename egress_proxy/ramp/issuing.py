@@ -29,7 +29,7 @@ def embedded(
 
     async def apply(authority: Authority) -> None:
         issuer.authority = authority
-        expiry.follow(authority)
+        expiry.follow(authority, domains)
         changed(authority.root)
 
     return issuer, Followed("ca", ca_dir / CERTIFICATE, lambda _: folder.load(ca_dir), apply)

@@ -25,7 +25,8 @@ def folder(lab):
 
 @pytest.fixture(scope="module")
 def proxy(lab, folder):
-    return lab.serve(reencrypt("shop/pay", {443: lab.add(HttpRemote()).port}), flags=["--ca-dir", folder])
+    flags = ["--ca-dir", folder, "--cluster-domain=added.test"]
+    return lab.serve(reencrypt("shop/pay", {443: lab.add(HttpRemote()).port}), flags=flags)
 
 
 def end_of(pem):
@@ -40,6 +41,10 @@ def test_expiry_of_either_tier_is_a_metric_and_a_warning(proxy):
     for tier, name in ("root", "ca.crt"), ("intermediate", "tls.crt"):
         assert "ca rotate" in proxy.wait_for_event("the CA expires soon", tier=tier)["cure"]
         assert expiry(proxy, tier) == end_of(FILES[name])
+
+
+def test_a_cluster_domain_that_the_ca_does_not_permit_is_named(proxy):
+    assert proxy.wait_for_event("the CA cannot sign for this cluster domain")["domain"] == "added.test"
 
 
 def test_a_rotation_and_then_a_renewal_with_the_saved_key(proxy, folder, tmp_path):

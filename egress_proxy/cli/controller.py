@@ -30,6 +30,7 @@ from egress_proxy.report.diagnostics import diagnostics
 @flag(
     "--webhook-secret", type=NAME, help="Keep a certificate for it in this Secret, and its root in caBundle."
 )
+@flag("--private-paths", is_flag=True, help="Write secret paths for it, which only the API server learns.")
 @flag("--webhook", type=ENDPOINT, help="Serve the webhooks from this process instead, beside the CA's key.")
 @flag("--webhook-cert", type=PATH, metavar="DIR", help="Its tls.crt and tls.key, reloaded as they change.")
 @options.refuse_bad_aliases

@@ -21,11 +21,12 @@ from egress_proxy.webhook.main import Webhook, WebhookSettings
 @options.policy
 @flag("--trust-selector", default="", metavar="LABELS", help="The namespaces that get the roots.")
 @options.refuse_bad_aliases
+@flag("--private-paths", is_flag=True, help="Tell of aliases only at the paths that the controller writes.")
 @options.resolver
 def webhook(**flags: Any) -> None:
-    """Give Pods trust and links, and warn of mistakes in Services.
+    """Give Pods trust and links, and check Services as they are written.
 
-    It answers whoever reaches it, so it runs apart from the CA's key. The Helm chart sets these flags.
+    Any Pod can reach it, so it runs apart from the CA's key. The Helm chart sets these flags.
     """
     options.need_cluster(flags["kubeconfig"])
     with diagnostics():

@@ -13,6 +13,7 @@ from egress_proxy.certs.expiry import Expiry
 from egress_proxy.certs.profiles import make_root
 from egress_proxy.connection.upstream.resolve import Resolver
 from egress_proxy.controller.ca_secret import CaSecret
+from egress_proxy.controller.private_paths import PathWriter
 from egress_proxy.controller.queue import Queue
 from egress_proxy.controller.reconciler import AliasReconciler
 from egress_proxy.controller.settings import ControllerSettings
@@ -75,6 +76,9 @@ class Controller:
         if settings.webhook_secret:
             self._certificate = WebhookCertificate(api, settings.namespace, settings.webhook_secret)
             self._sources += self._certificate.sources
+        self._paths = PathWriter(api) if settings.private_paths else None
+        if self._paths:
+            self._sources.append(self._paths.watch)
         self._admin = listen(*settings.admin)
         self._webhook = None
         if settings.webhook and settings.webhook_cert:
@@ -100,6 +104,8 @@ class Controller:
                     nursery.start_soon(source.run)
                 if self._certificate:  # it needs no CA, and Pods cannot be made without it
                     nursery.start_soon(self._certificate.run)
+                if self._paths:
+                    nursery.start_soon(self._paths.queue.run)
                 nursery.start_soon(self._expiry.run)
                 nursery.start_soon(self._start_reporting, nursery)
                 nursery.start_soon(self._start_writing, nursery)

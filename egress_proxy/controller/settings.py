@@ -24,6 +24,7 @@ class ControllerSettings:
     dns_key: str
     external_webhook: bool
     webhook_secret: str | None
+    private_paths: bool
     webhook: Endpoint | None
     webhook_cert: Path | None
     refuse_bad_aliases: bool

@@ -8,6 +8,7 @@ import structlog
 
 from egress_proxy.certs.authority import ROOTS, Authority
 from egress_proxy.certs.bundle import BUNDLE, TRUST, TRUSTSTORE, trust_files
+from egress_proxy.controller.hashed_roots import hashed_roots
 from egress_proxy.controller.queue import Deference, Queue
 from egress_proxy.sources.cluster.api import Api, ApiError, Json
 from egress_proxy.sources.cluster.configmaps import config_maps, data_of, watch_config_maps
@@ -27,21 +28,22 @@ log = structlog.get_logger()
 class _Copy:
     content: int  # a hash, since there may be thousands of them
     ours: bool
-    roots: int | None  # a hash of ca.crt alone, if the rest looks whole
+    roots: int | None  # a hash of our own roots alone, if the rest looks whole
     version: str | None
     immutable: bool
 
 
 def _copy(config_map: Json) -> _Copy:
     # Only the trust store's size is compared: it is salted, so each replica's is different.
-    store = (config_map.get("binaryData") or {}).get(TRUSTSTORE, "")
+    hashed = dict(config_map.get("binaryData") or {})
+    store = hashed.pop(TRUSTSTORE, "")
     labels = config_map["metadata"].get("labels") or {}
     data = data_of(config_map)
     whole = store and data.keys() == {ROOTS, BUNDLE} and data[BUNDLE].startswith(data[ROOTS] + "-----BEGIN")
     return _Copy(
-        hash((frozenset(data.items()), len(store))),
+        hash((frozenset(data.items()), frozenset(hashed.items()), len(store))),
         MANAGED.items() <= labels.items(),
-        hash(data[ROOTS]) if whole else None,
+        hash((data[ROOTS], frozenset(hashed.items()))) if whole else None,
         config_map["metadata"].get("resourceVersion"),
         bool(config_map.get("immutable")),
     )
@@ -66,9 +68,10 @@ class TrustPublisher:
 
     def publish(self, authority: Authority) -> None:
         files = trust_files(authority)
+        binary = {TRUSTSTORE: files.pop(TRUSTSTORE), **hashed_roots(authority.roots)}
         self._wanted = {
             "metadata": {"name": TRUST, "labels": MANAGED},
-            "binaryData": {TRUSTSTORE: b64encode(files.pop(TRUSTSTORE)).decode()},
+            "binaryData": {name: b64encode(content).decode() for name, content in binary.items()},
             "data": {name: content.decode() for name, content in files.items()},
         }
         for namespace in (self._ramp_namespace, *self._selected.known):

@@ -18,11 +18,12 @@ from egress_proxy.controller.queue import Queue
 from egress_proxy.model.results import BadInput
 from egress_proxy.sources.cluster.api import Api, Json
 from egress_proxy.sources.cluster.own_secrets import data_for, files_of, secrets_path
+from egress_proxy.sources.cluster.private_hooks import CONFIGURATION
 from egress_proxy.sources.cluster.watch import Watch
 from egress_proxy.sources.feeds import Source, all_listed
 from egress_proxy.sources.mirror import Mirror
 
-CONFIGURATION, SERVICE = "egress-proxy", "egress-proxy-webhook"  # the chart's
+SERVICE = "egress-proxy-webhook"  # the chart's
 LIFETIME = timedelta(days=365)
 RENEW_WITH = timedelta(days=120)  # left
 OVERLAP = timedelta(hours=1)  # for which earlier roots stay trusted; an upgrade's old Pods serve under one

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from egress_proxy.model.java_options import JAVA, TRUST_STORE, with_options
+from egress_proxy.model.container_env import Entry, Env, as_default, joined_to_inherited, names_in
+from egress_proxy.model.java_options import LAUNCHER_OPTIONS, TOOL_OPTIONS, TRUST_STORE, with_options
 from egress_proxy.model.names import AliasId
-from egress_proxy.model.proxy_env import DIRECT, in_both_cases
+from egress_proxy.model.proxy_env import DIRECT, NO_GRPC_PROXY, NO_PROXY, with_the_cluster
 
 Json = dict[str, Any]
 
@@ -17,13 +18,21 @@ _BUNDLE_VARIABLES = (
     "CURL_CA_BUNDLE",
     "REQUESTS_CA_BUNDLE",
     "AWS_CA_BUNDLE",
-    "GIT_SSL_CAINFO",
     "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
 )
 TRUST_VARIABLES = dict.fromkeys(_BUNDLE_VARIABLES, f"{MOUNT}/bundle.crt") | {
     "NODE_EXTRA_CA_CERTS": f"{MOUNT}/ca.crt",
-    JAVA: f"{TRUST_STORE}{JAVA_STORE} -Djavax.net.ssl.trustStoreType=PKCS12",
+    "GIT_SSL_CAPATH": MOUNT,  # adds to git's http.sslCAInfo, which GIT_SSL_CAINFO would override
+    LAUNCHER_OPTIONS: f"{TRUST_STORE}{JAVA_STORE} -Djavax.net.ssl.trustStoreType=PKCS12",
 }
+# To skip the first of a pair is to skip the second too.
+SKIPPED_WITH = {
+    TOOL_OPTIONS: LAUNCHER_OPTIONS,
+    "GIT_SSL_CAINFO": "GIT_SSL_CAPATH",
+    "NO_PROXY": "NO_GRPC_PROXY",
+}
+# The Pod did not ask for these by name, so its `envFrom` wins.
+_DEFAULTS = {*TRUST_VARIABLES, "CLUSTER_DOMAIN"}
 
 
 class Link(NamedTuple):
@@ -51,6 +60,9 @@ class Injection(NamedTuple):
     proxy: Mapping[str, str]
     skip_variables: Collection[str]  # in upper case
     skip_containers: Collection[str]
+    # Whether the Pod's own entries may change. `kubectl apply` would try to change them back, and be refused.
+    editable: bool
+    lists_every_name: bool  # whether `proxy` had room for the whole of NO_PROXY
 
     def variables(self, led_to_ramp: Callable[[str], bool]) -> dict[str, str]:
         """A link gives its real name only if that is `led_to_ramp`."""
@@ -59,7 +71,8 @@ class Injection(NamedTuple):
             for link in self.links
         ]
         every = {**_link_variables(links), "CLUSTER_DOMAIN": self.domain, **TRUST_VARIABLES, **self.proxy}
-        return {name: value for name, value in every.items() if name.upper() not in self.skip_variables}
+        skipped = {*self.skip_variables, *map(SKIPPED_WITH.get, self.skip_variables)}
+        return {name: value for name, value in every.items() if name.upper() not in skipped}
 
     def containers(self, spec: Json, *kinds: str) -> list[tuple[str, Json]]:
         """Those that are not skipped, each with its path."""
@@ -76,7 +89,9 @@ def patch(spec: Json, injection: Injection, config_map: str) -> list[Json]:
     ramp, pinned = injection.ramp, _pinned(spec)
     variables = injection.variables(lambda name: bool(ramp) and pinned.get(name, set()) <= set(ramp))
     changes = [
-        change for path, each in injection.containers(spec) for change in _container(path, each, variables)
+        change
+        for path, each in injection.containers(spec)
+        for change in _container(path, each, variables, injection.editable)
     ]
     if not has_volume(spec):
         changes += _extend("/spec", spec, "volumes", [{"name": VOLUME, "configMap": {"name": config_map}}])
@@ -94,7 +109,7 @@ def patch_ephemeral(spec: Json, before: Json, injection: Injection) -> list[Json
         change
         for path, each in injection.containers(spec, "ephemeralContainers")
         if each.get("name") not in old
-        for change in _container(path, each, variables)
+        for change in _container(path, each, variables, editable=True)
     ]
 
 
@@ -120,15 +135,34 @@ def _link_variables(links: Sequence[Link]) -> dict[str, str]:
     return variables
 
 
-def _container(path: str, container: Json, variables: Mapping[str, str]) -> Iterator[Json]:
-    given = container.get("env") or []
-    env = in_both_cases(given) if DIRECT in variables else given
-    if JAVA in variables:
-        env = with_options(env, variables[JAVA])
-    own = {variable.get("name") for variable in env}
-    added = [{"name": name, "value": value} for name, value in variables.items() if name not in own]
-    if added or env != given:
-        yield {"op": "add", "path": f"{path}/env", "value": [*added, *env]}  # $(NAME) sees only earlier ones
+def environment(container: Json, variables: Mapping[str, str], editable: bool) -> Env:
+    """The container's `env` with ours. They go first, since $(NAME) sees only earlier entries."""
+    env: Env = container.get("env") or []
+    if DIRECT in variables:
+        env = with_the_cluster(env, variables, editable)
+    if LAUNCHER_OPTIONS in variables:
+        env = with_options(container, env, variables[LAUNCHER_OPTIONS], editable)
+    settled = {*names_in(env), LAUNCHER_OPTIONS}
+    first: list[Entry] = []
+    last: list[Entry] = []
+    for name, value in variables.items():
+        if name in settled:
+            continue
+        if name in _DEFAULTS:
+            first += as_default(container, name, value)
+        elif name in NO_PROXY:
+            first += joined_to_inherited(container, name, value, ",")
+        elif name == NO_GRPC_PROXY:  # it refers to no_proxy, which may be the container's own
+            last += as_default(container, name, value)
+        else:
+            first.append({"name": name, "value": value})
+    return [*first, *env, *last]
+
+
+def _container(path: str, container: Json, variables: Mapping[str, str], editable: bool) -> Iterator[Json]:
+    env = environment(container, variables, editable)
+    if env != (container.get("env") or []):
+        yield {"op": "add", "path": f"{path}/env", "value": env}
     if not any(
         mount.get("mountPath", "").rstrip("/") == MOUNT for mount in container.get("volumeMounts") or ()
     ):

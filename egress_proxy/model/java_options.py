@@ -1,34 +1,34 @@
-"""Adds our trust store to a container's own JAVA_TOOL_OPTIONS, which agents and other webhooks set too."""
+"""Gives Java our trust store, and keeps the options that a container has already.
 
-from collections.abc import Mapping, Sequence
+An image's JAVA_TOOL_OPTIONS cannot be seen, and any entry of that name would replace them. So ours go in
+JDK_JAVA_OPTIONS, unless the container has such an entry itself.
+"""
+
+from collections.abc import Mapping
 from typing import Any
 
-Env = Sequence[Mapping[str, Any]]
+from egress_proxy.model.container_env import Env, edited, joined_to_inherited, names_in, value_of
 
-JAVA = "JAVA_TOOL_OPTIONS"
-OWN = f"OWN_{JAVA}"  # holds a `valueFrom`, which only the kubelet can read
+TOOL_OPTIONS, LAUNCHER_OPTIONS, LAST_OPTIONS = "JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS"
+# As Java reads them. The last of two options wins, and the command line comes before LAST_OPTIONS.
+JAVA_VARIABLES = TOOL_OPTIONS, LAUNCHER_OPTIONS, LAST_OPTIONS
 TRUST_STORE = "-Djavax.net.ssl.trustStore="
 
 
-def with_options(env: Env, ours: str) -> Env:
-    """Ours go first. Java takes the last of two, so a trust store that we cannot see still wins."""
-    if (at := _in_force(env)) is None or TRUST_STORE in (own := env[at]).get("value", ""):
+def with_options(container: Mapping[str, Any], env: Env, ours: str, editable: bool) -> Env:
+    """Ours go first, so a trust store that we cannot see still wins. Own entries change only if `editable`."""
+    own = names_in(env)
+    if trust_store(env):
         return env
-    if source := own.get("valueFrom"):
-        # The kubelet leaves $(NAME) as it is if an optional key is missing, and Java would not start.
-        optional = any(each.get("optional") for each in source.values())
-        kept, value = [*[{"name": OWN, "value": ""}] * optional, {**own, "name": OWN}], f"$({OWN})"
-    else:
-        kept, value = [], own.get("value", "")
-    return [*env[:at], *kept, {"name": JAVA, "value": f"{ours} {value}".rstrip()}, *env[at + 1 :]]
+    for name in JAVA_VARIABLES:
+        if name in own and editable:
+            return edited(env, name, lambda theirs: f"{ours} {theirs}".rstrip())
+        if name not in own and name != TOOL_OPTIONS:
+            return [*joined_to_inherited(container, name, ours, " "), *env]
+    return env
 
 
 def trust_store(env: Env) -> str | None:
     """The one that the container's options name, as far as they can be read here."""
-    at = _in_force(env)
-    _, found, rest = ("" if at is None else env[at].get("value", "")).rpartition(TRUST_STORE)
+    _, found, rest = " ".join(value_of(env, name) for name in JAVA_VARIABLES).rpartition(TRUST_STORE)
     return rest.partition(" ")[0] if found else None
-
-
-def _in_force(env: Env) -> int | None:
-    return max((at for at, variable in enumerate(env) if variable.get("name") == JAVA), default=None)

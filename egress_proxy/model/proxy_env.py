@@ -1,44 +1,44 @@
 """The variables that send a Pod's HTTPS to the ramp's CONNECT port."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Collection
 
+from egress_proxy.model.container_env import Entry, Env, edited, names_in, value_of
 from egress_proxy.model.facts import Facts
 from egress_proxy.model.names import AliasId
+from egress_proxy.model.no_proxy import LOCAL, Direct
 
-API_SERVER = AliasId("default", "kubernetes")
 DIRECT = "CLUSTER_NO_PROXY"  # for a Pod's own NO_PROXY to build on
-_OTHER_CASE = {name: name.swapcase() for name in ("HTTPS_PROXY", "https_proxy", "NO_PROXY", "no_proxy")}
+NO_PROXY = "NO_PROXY", "no_proxy"
+NO_GRPC_PROXY = "no_grpc_proxy"  # takes the place of no_proxy, in gRPC's C and Node libraries
+_OTHER_CASE = {name: name.swapcase() for name in ("HTTPS_PROXY", "https_proxy", *NO_PROXY)}
 
 
-def proxy_variables(facts: Facts, ramp: AliasId) -> dict[str, str]:
+def proxy_variables(facts: Facts, ramp: AliasId, direct: Direct) -> dict[str, str]:
     """Empty if the ramp's Service has no CONNECT port."""
     service = facts.inside.get(ramp)
     if not (service and service.connect_port):
         return {}
     url = f"http://{ramp.long_names(facts.table.domains)[-1]}:{service.connect_port}"
-    direct = ",".join(_direct(facts))
-    return {DIRECT: direct, "HTTPS_PROXY": url, "https_proxy": url, "NO_PROXY": direct, "no_proxy": direct}
+    variables = dict.fromkeys((DIRECT, *NO_PROXY), ",".join(direct.entries))
+    variables |= {"HTTPS_PROXY": url, "https_proxy": url}
+    if direct.grpc_only:
+        variables[NO_GRPC_PROXY] = ",".join(["$(no_proxy)", *direct.grpc_only])
+    return variables
 
 
-def _direct(facts: Facts) -> list[str]:
-    """Only exact names, suffixes and addresses: clients disagree on `*.`, ranges and brackets.
-
-    No entry is a namespace or a Service's bare name, which as a suffix would match a public domain: `.shop`.
-    """
-    api_server = facts.inside.get(API_SERVER)
-    return [
-        *("localhost", "127.0.0.1", "::1", ".svc"),
-        *(f".{domain}{dot}" for domain in facts.table.domains for dot in ("", ".")),
-        *("kubernetes", "kubernetes.default"),
-        *(api_server.addresses if api_server else ()),  # in-cluster clients dial KUBERNETES_SERVICE_HOST
-    ]
+def with_the_cluster(env: Env, wanted: Collection[str], editable: bool) -> Env:
+    """A container's own variables, with our list added to its NO_PROXY. Own entries change only if `editable`."""
+    own, env = names_in(env), _in_both_cases(env)
+    for name in NO_PROXY:
+        if name in wanted and _omits_the_cluster(env, name) and (editable or name not in own):
+            env = edited(env, name, lambda theirs: f"$({DIRECT}),{theirs}")
+    return env
 
 
-def in_both_cases(env: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
-    """A container's own variables. Ours in the other letter case would win over them in some clients."""
-    names = {variable.get("name") for variable in env}
-    both = []
+def _in_both_cases(env: Env) -> Env:
+    """Ours in the other letter case would win over the container's own in some clients."""
+    names = names_in(env)
+    both: list[Entry] = []
     for variable in env:
         both.append(variable)
         if (other := _OTHER_CASE.get(variable.get("name", ""))) and other not in names:
@@ -46,7 +46,12 @@ def in_both_cases(env: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
     return both
 
 
-def omits_the_cluster(env: Sequence[Mapping[str, Any]]) -> bool:
-    """Whether a container's own NO_PROXY plainly leaves the cluster's names to the proxy."""
-    own = [each for each in env if each.get("name") in ("NO_PROXY", "no_proxy") and "valueFrom" not in each]
-    return any(not any(mark in each.get("value", "") for mark in ("svc", "$(")) for each in own)
+def omits_the_cluster(env: Env) -> bool:
+    """Whether a container's own NO_PROXY leaves the cluster's names to the proxy."""
+    return any(_omits_the_cluster(env, name) for name in NO_PROXY)
+
+
+def _omits_the_cluster(env: Env, name: str) -> bool:
+    value = value_of(env, name)
+    covered = value == "*" or f"$({DIRECT})" in value or value.startswith(",".join(LOCAL))
+    return name in names_in(env) and not covered

@@ -18,6 +18,7 @@ from egress_proxy.sources.feeds import Source, all_listed, from_policy, source_s
 from egress_proxy.sources.mirror import Mirror
 from egress_proxy.webhook.aliases import WatchedAliases
 from egress_proxy.webhook.certificate import FromSecret
+from egress_proxy.webhook.private_paths import PrivatePaths
 from egress_proxy.webhook.routes import STOP_DELAY, routes
 
 log = structlog.get_logger()
@@ -36,6 +37,7 @@ class WebhookSettings:
     policy: Path | None
     trust_selector: str
     refuse_bad_aliases: bool
+    private_paths: bool
     resolver: Endpoint | None
 
 
@@ -53,6 +55,9 @@ class Webhook:
             watch_namespaces(api, "namespaces", settings.trust_selector, self._trusting),
             self._certificate.watch,
         ]
+        self._private = PrivatePaths(api) if settings.private_paths else None
+        if self._private:
+            self._sources.append(self._private.watch)
         self._admin, self._listener = listen(*settings.admin), listen(*settings.listen)
 
     async def run(self) -> None:
@@ -76,9 +81,16 @@ class Webhook:
         if not self._certificate.loaded.is_set():
             log.warning("waiting for the certificate", source=self._certificate.title)
         await self._certificate.loaded.wait()
+        if not self._private:
+            log.warning("any caller can ask /inject about any alias", cure="--private-paths")
+        elif not self._private.written.is_set():
+            log.warning("waiting for the controller to write the private paths")
+            await self._private.written.wait()
         self._ready = True
         log.info("ready")
-        paths = routes(self._aliases, self._has_trust, self._settings.refuse_bad_aliases, lambda: True)
+        paths = routes(
+            self._aliases, self._has_trust, self._settings.refuse_bad_aliases, lambda: True, self._private
+        )
         await serve_routes(self._listener, paths, self._certificate.context)
 
     def _has_trust(self, namespace: str) -> bool:

@@ -2,7 +2,7 @@
 
 import json
 from base64 import b64encode
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import trio
@@ -10,12 +10,24 @@ import trio
 from egress_proxy.certs.bundle import TRUST
 from egress_proxy.model.access import denial
 from egress_proxy.model.callers import EVERYTHING, Scope, parse_links
-from egress_proxy.model.injection import JAVA_STORE, Injection, Json, Link, has_volume, patch, patch_ephemeral
-from egress_proxy.model.java_options import JAVA, trust_store
+from egress_proxy.model.container_env import Env
+from egress_proxy.model.injection import (
+    JAVA_STORE,
+    SKIPPED_WITH,
+    Injection,
+    Json,
+    Link,
+    environment,
+    has_volume,
+    patch,
+    patch_ephemeral,
+)
+from egress_proxy.model.java_options import LAUNCHER_OPTIONS, trust_store
 from egress_proxy.model.links import fit_for_hosts_file, leads_elsewhere, name_that_verifies
 from egress_proxy.model.mistakes import keyword, suggest
 from egress_proxy.model.names import AliasId, quote
-from egress_proxy.model.proxy_env import DIRECT, omits_the_cluster, proxy_variables
+from egress_proxy.model.no_proxy import direct
+from egress_proxy.model.proxy_env import DIRECT, NO_GRPC_PROXY, omits_the_cluster, proxy_variables
 from egress_proxy.model.service import PREFIX, our_annotations, split_list
 from egress_proxy.model.steering import leads_to, names_a_service
 from egress_proxy.webhook.admission import CATCH_UP, allowed, refused
@@ -23,6 +35,10 @@ from egress_proxy.webhook.aliases import Aliases
 
 DNS_PATIENCE = 1.0  # for all links; an answer that is late only costs a needless hostAliases entry
 _ANNOTATIONS = ("links", "wait-for-links", "proxy-env", "skip-variables", "skip-containers")
+_NOT_ASKED_PRIVATELY = (
+    f"{PREFIX}links and {PREFIX}proxy-env need the webhook's private path, which did not answer; "
+    "try again, and if this lasts see that egress-proxy-controller is running"
+)
 
 
 class PodWebhook:
@@ -31,7 +47,22 @@ class PodWebhook:
         self._facts = aliases.facts
         self._has_trust = has_trust
 
+    async def admit_for_anyone(self, request: Json) -> Json:
+        """For a caller who may be any Pod, and so is told nothing of any Service.
+
+        The API server comes here after `admit`, whose failure it ignores. This refuses a Pod that needed it.
+        """
+        pod = request["object"]
+        annotations = our_annotations(pod["metadata"].get("annotations") or {})
+        links, _ = parse_links(annotations.get("links", ""), request["namespace"])
+        if all(link.name == EVERYTHING for link in links) and not _is_proxied(annotations):
+            return await self.admit(request)
+        if has_volume(pod["spec"]) or request.get("subResource") == "ephemeralcontainers":
+            return allowed([])
+        return refused(_NOT_ASKED_PRIVATELY)
+
     async def admit(self, request: Json) -> Json:
+        """The answer tells of aliases and Services, so it is for the API server alone."""
         namespace, pod = request["namespace"], request["object"]
         annotations = our_annotations(pod["metadata"].get("annotations") or {})
         if request.get("subResource") == "ephemeralcontainers":
@@ -40,40 +71,49 @@ class PodWebhook:
             waits, proxied = _switch(annotations, "wait-for-links"), _switch(annotations, "proxy-env")
         except ValueError as error:
             return refused(str(error))
-        injection, problems = await self._injection(namespace, annotations, proxied)
+        injection, problems = await self._injection(namespace, pod, annotations)
         if waits and problems:
             return refused("; ".join(problems[:5]))
-        containers = [container for _, container in injection.containers(pod["spec"])]
-        problems += _proxy_warnings(containers, injection.proxy) if proxied else []
+        variables = injection.variables(lambda _: False)
+        envs = {
+            quote(each.get("name")): environment(each, variables, injection.editable)
+            for _, each in injection.containers(pod["spec"])
+        }
+        problems += _proxy_warnings(envs, injection) if proxied else []
         problems += self._warnings(namespace, pod, annotations, injection.links)
-        problems += _skip_warnings(injection) + _java_warnings(containers, injection)
+        problems += _skip_warnings(injection)
+        problems += _java_warnings(envs) if LAUNCHER_OPTIONS in variables else []
         return _patched(allowed(problems), patch(pod["spec"], injection, TRUST))
 
     async def _admit_ephemeral(self, request: Json, annotations: Json) -> Json:
         """`kubectl debug`. It is never refused, since a broken link may be why it is run."""
-        spec, proxied = request["object"]["spec"], False
+        spec = request["object"]["spec"]
         if not has_volume(spec):
             return allowed([])
-        with suppress(ValueError):
-            proxied = _switch(annotations, "proxy-env")
-        injection, problems = await self._injection(request["namespace"], annotations, proxied)
+        injection, problems = await self._injection(request["namespace"], request["object"], annotations)
         return _patched(allowed(problems), patch_ephemeral(spec, request["oldObject"]["spec"], injection))
 
-    async def _injection(
-        self, namespace: str, annotations: Json, proxied: bool
-    ) -> tuple[Injection, list[str]]:
+    async def _injection(self, namespace: str, pod: Json, annotations: Json) -> tuple[Injection, list[str]]:
         """With what is wrong with the links."""
         declared, problems = parse_links(annotations.get("links", ""), namespace)
-        links = await self._resolve(Scope(namespace, declared))
+        scope = Scope(namespace, declared)
+        links = await self._resolve(scope)
         problems += [f"the link {link.alias} is not ready: {link.problem}" for link in links if link.problem]
         ramp = self._facts.inside.get(self._aliases.ramp)
+        proxy, complete = {}, True
+        if _is_proxied(annotations):
+            containers = [*(pod["spec"].get("initContainers") or ()), *pod["spec"]["containers"]]
+            inside = direct(self._facts, scope, containers)
+            proxy, complete = proxy_variables(self._facts, self._aliases.ramp, inside), inside.complete
         injection = Injection(
             links,
             self._facts.table.domains[0],
             ramp.addresses if ramp else (),
-            proxy_variables(self._facts, self._aliases.ramp) if proxied else {},
+            proxy,
             set(split_list(annotations.get("skip-variables", "").upper())),
             set(split_list(annotations.get("skip-containers", "").lower())),
+            editable=any(owner.get("controller") for owner in pod["metadata"].get("ownerReferences") or ()),
+            lists_every_name=complete,
         )
         return injection, problems
 
@@ -141,20 +181,31 @@ def _patched(response: Json, changes: list[Json]) -> Json:
 
 def _skip_warnings(injection: Injection) -> list[str]:
     """Of variables only: a container may still be added, by a later webhook or by `kubectl debug`."""
-    ours = injection._replace(skip_variables=()).variables(lambda _: False)
+    ours = [
+        *injection._replace(skip_variables=()).variables(lambda _: False),
+        *SKIPPED_WITH,
+        NO_GRPC_PROXY.upper(),
+    ]
     return [
         f"{PREFIX}skip-variables: {quote(name)} is not set by egress-proxy; {suggest(name, ours)}"
         for name in sorted(set(injection.skip_variables) - set(ours))[:3]
     ]
 
 
-def _java_warnings(containers: list[Json], injection: Injection) -> list[str]:
-    return [
-        f"the {JAVA} of {quote(container.get('name'))} names its own trust store; add our ca.crt to that"
-        for container in containers
-        if JAVA not in injection.skip_variables
-        and trust_store(container.get("env") or ()) not in (None, JAVA_STORE)
-    ]
+def _java_warnings(envs: dict[str, Env]) -> list[str]:
+    warnings = []
+    for name, env in envs.items():
+        if not (store := trust_store(env)):
+            warnings.append(f"{name} sets each variable of Java's; add our trust store to its options")
+        elif store != JAVA_STORE:
+            warnings.append(f"the Java of {name} names its own trust store; add our ca.crt to that")
+    return warnings
+
+
+def _is_proxied(annotations: Json) -> bool:
+    with suppress(ValueError):
+        return _switch(annotations, "proxy-env")
+    return False
 
 
 def _switch(annotations: Json, key: str) -> bool:
@@ -164,14 +215,18 @@ def _switch(annotations: Json, key: str) -> bool:
         raise ValueError(f"{PREFIX}{key}: {error}") from None
 
 
-def _proxy_warnings(containers: list[Json], proxy: Mapping[str, str]) -> list[str]:
-    if not proxy:
+def _proxy_warnings(envs: dict[str, Env], injection: Injection) -> list[str]:
+    if not injection.proxy:
         return [
             f"{PREFIX}proxy-env sets nothing: the ramp has no CONNECT port; set the chart's connect.enabled"
         ]
-    return [
-        f"the NO_PROXY of {quote(container.get('name'))} sends the cluster's names to the proxy; "
-        f"add $({DIRECT}) to it"
-        for container in containers
-        if omits_the_cluster(container.get("env") or ())
+    warnings = [
+        f"the NO_PROXY of {name} sends the cluster's names to the proxy; add $({DIRECT}) to it"
+        for name, env in envs.items()
+        if omits_the_cluster(env)
     ]
+    if not injection.lists_every_name:
+        warnings.append(
+            "NO_PROXY has no room for every Service's short name; call them as NAME.NAMESPACE.svc"
+        )
+    return warnings

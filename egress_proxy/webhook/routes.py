@@ -1,20 +1,51 @@
 """The webhooks' paths."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 
-from egress_proxy.report.http_server import Routes
+from egress_proxy.report.http_server import Reply, Routes
+from egress_proxy.sources.cluster.private_hooks import PRIVATE
 from egress_proxy.webhook.admission import reviews
 from egress_proxy.webhook.aliases import Aliases
 from egress_proxy.webhook.pods import PodWebhook
+from egress_proxy.webhook.private_paths import PrivatePaths
 from egress_proxy.webhook.services import ServiceWebhook
+
+_Route = Callable[[bytes], Awaitable[Reply]]
 
 STOP_DELAY = 3.0  # seconds; the API server calls a stopping Pod until it hears of it
 
 
 def routes(
-    aliases: Aliases, has_trust: Callable[[str], bool], refuses: bool, ready: Callable[[], bool]
+    aliases: Aliases,
+    has_trust: Callable[[str], bool],
+    refuses: bool,
+    ready: Callable[[], bool],
+    private: PrivatePaths | None = None,
 ) -> Routes:
-    return {
-        "/inject": reviews("Pod", PodWebhook(aliases, has_trust).admit, ready),
-        "/validate": reviews("Service", ServiceWebhook(aliases.facts, aliases.ramp, refuses).admit, ready),
+    pods, services = PodWebhook(aliases, has_trust), ServiceWebhook(aliases.facts, aliases.ramp, refuses)
+    public = {
+        "/inject": reviews("Pod", pods.admit_for_anyone if private else pods.admit, ready),
+        "/validate": reviews("Service", services.admit, ready),
     }
+    return _WithPrivate(public, private, reviews("Pod", pods.admit, ready)) if private else public
+
+
+class _WithPrivate(Mapping[str, _Route]):
+    """Lists only the public routes, since a 404 shows the list."""
+
+    def __init__(self, public: Mapping[str, _Route], paths: PrivatePaths, private: _Route) -> None:
+        self._public, self._paths, self._private = public, paths, private
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._public)
+
+    def __len__(self) -> int:
+        return len(self._public)
+
+    def __getitem__(self, path: str) -> _Route:
+        async def route(body: bytes) -> Reply:
+            if await self._paths.include(path):
+                return await self._private(body)
+            return Reply(403, b"only the API server may ask here\n")
+
+        return route if path.startswith(PRIVATE) else self._public[path]

@@ -38,6 +38,8 @@ class ServiceWebhook:
         problems = [*misplaced(service)[:5], *filter(None, [own])]
         if self._refuses and problems and not (old and self._faults(service) <= self._faults(old)):
             return refused(f"{name}: {'; '.join(problems)}")
+        if own and old and self._is_good(old):
+            return refused(f"{name}: this edit would take a good alias down: {'; '.join(problems)}")
         if alias and not own:
             ramp = self._facts.inside.get(self._ramp)
             problems += filter(None, [problem_alone(alias, self._facts.table.domains, self._ramp, ramp)])
@@ -55,6 +57,10 @@ class ServiceWebhook:
 
     def _problem_alone(self, alias: Alias) -> str | None:
         return problem_alone(alias, self._facts.table.domains, self._ramp)
+
+    def _is_good(self, service: Json) -> bool:
+        alias = self._alias(service)
+        return alias is not None and not self._problem_alone(alias)
 
     def _faults(self, service: Json) -> set[str]:
         """Where it is wrong. Messages would not do for a comparison: mending one fault uncovers the next."""

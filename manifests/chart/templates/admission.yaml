@@ -55,16 +55,21 @@ spec:
       reason: Forbidden
       message: the controller may write only its own Secrets
 
-{{- if $webhook }}
+{{- if .Values.webhook.enabled }}
 {{- $configurations := "mutatingwebhookconfigurations, validatingwebhookconfigurations" }}
 {{- include "egress-proxy.admission" (list . "egress-proxy-controller-webhooks" $controller "admissionregistration.k8s.io" $configurations) }}
   variables:
-    {{- /* All of a webhook but its caBundle. dyn, since only one of the two kinds has a reinvocationPolicy. */}}
+    {{- /* All of a webhook but what the controller writes. dyn, since only one of the two kinds has a reinvocationPolicy. */}}
     {{- range $name, $object := dict "after" "object" "before" "oldObject" }}
     - name: {{ $name }}
       expression: >-
         dyn({{ $object }}).?webhooks.orValue([]).map(each, [
-          each.?name, each.clientConfig.?service, each.clientConfig.?url, each.?rules, each.?matchPolicy,
+          each.?name, each.clientConfig.?url, each.?rules, each.?matchPolicy,
+          each.clientConfig.?service.?namespace, each.clientConfig.?service.?name, each.clientConfig.?service.?port,
+          each.name.endsWith('.private.egress-proxy.internal') ? optional.none() : each.clientConfig.?service.?path,
+          {{- if not $webhook }}
+          each.clientConfig.?caBundle,
+          {{- end }}
           each.?namespaceSelector, each.?objectSelector, each.?matchConditions, each.?failurePolicy,
           each.?sideEffects, each.?timeoutSeconds, each.?admissionReviewVersions, each.?reinvocationPolicy])
     {{- end }}
@@ -76,7 +81,7 @@ spec:
         {{- end }}
         variables.after == variables.before
       reason: Forbidden
-      message: in a webhook configuration the controller may write only caBundle
+      message: in a webhook configuration the controller may write only {{ if $webhook }}caBundle and {{ end }}the private paths
 {{- end }}
 
 {{- include "egress-proxy.admission" (list . "egress-proxy-controller-configmaps" $controller "" "configmaps") }}

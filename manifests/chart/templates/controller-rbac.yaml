@@ -45,10 +45,10 @@ rules:
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
     verbs: [create]
-  {{- if $webhook }}
-  # To publish the root of the webhook's certificate.
+  {{- if .Values.webhook.enabled }}
+  # To write the webhook's private paths{{ if $webhook }}, and the root of its certificate{{ end }}.
   - apiGroups: [admissionregistration.k8s.io]
-    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resources: [mutatingwebhookconfigurations{{ if $webhook }}, validatingwebhookconfigurations{{ end }}]
     resourceNames: [egress-proxy]
     verbs: [list, watch, patch]
   {{- end }}

@@ -35,6 +35,7 @@ spec:
             - --admin=:9901
             {{- if .Values.webhook.enabled }}
             - --external-webhook
+            - --private-paths
             {{- end }}
             {{- if include "egress-proxy.makesWebhookSecret" . }}
             - --webhook-secret={{ include "egress-proxy.webhookSecret" . }}

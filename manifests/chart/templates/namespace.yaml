@@ -1,3 +1,18 @@
+{{- /*
+In a render, which sees no cluster, the policy must outlive any number of `kubectl delete -f`. A finalizer holds it,
+and it goes on being enforced. kubectl does not wait for it, since the Namespace was an error. Helm, Argo CD and Flux
+would wait, so a release has no finalizer, and the other two are told to leave it.
+*/}}
+{{- define "egress-proxy.keepCaMetadata" -}}
+{{ include "egress-proxy.metadata" (list . "egress-proxy-keep-ca") }}
+  {{- if not (lookup "v1" "Namespace" "" "kube-system") }}
+  finalizers: [egress-proxy.internal/keep-ca]
+  annotations:
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  {{- end }}
+{{- end }}
+
 {{- /* Helm refuses to adopt somebody else's Namespace, but adopts the one that an uninstall kept. */}}
 {{- $found := lookup "v1" "Namespace" "" .Values.controller.namespace }}
 {{- $owner := dig "metadata" "annotations" dict $found }}
@@ -13,8 +28,8 @@ kind: Namespace
     helm.sh/resource-policy: keep
     argocd.argoproj.io/sync-options: Delete=false,Prune=false
     kustomize.toolkit.fluxcd.io/prune: disabled
-{{- /* `kubectl delete -f` reads no annotation. It goes in order, and so meets the Namespace while this stands. */}}
-{{- $metadata := include "egress-proxy.metadata" (list . "egress-proxy-keep-ca") }}
+{{- /* `kubectl delete -f` reads no annotation, so a policy refuses it the Namespace. */}}
+{{- $metadata := include "egress-proxy.keepCaMetadata" . }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -40,5 +55,5 @@ spec:
       reason: Forbidden
       message: >-
         this namespace holds the CA that pods trust, and was kept.
-        Once the rest of egress-proxy is removed, deleting it again destroys the CA
+        To destroy the CA, first remove the ValidatingAdmissionPolicyBinding egress-proxy-keep-ca, finalizer and all
 {{- end }}

@@ -36,7 +36,7 @@ kind: MutatingWebhookConfiguration
 {{ include "egress-proxy.webhookMetadata" (list . $roots) }}
 webhooks:
   {{- /* Selectors have no "or", so there is one webhook for each place that the label may be. No Pod meets both. */}}
-  {{- range $job := list "inject" "debug" }}
+  {{- range $job := list "private" "inject" "debug" }}
   {{- range list "pod" "namespace" }}
   - name: {{ . }}.{{ $job }}.egress-proxy.internal
     admissionReviewVersions: [v1]
@@ -44,11 +44,23 @@ webhooks:
     # For containers that a later webhook adds.
     reinvocationPolicy: IfNeeded
     clientConfig:
+      {{- if eq $job "private" }}
+      # The controller adds a secret path. Only there does the webhook tell of aliases and Services.
+      service: {namespace: {{ quote $namespace }}, name: egress-proxy-webhook, port: 8443}
+      {{- else }}
       service: {namespace: {{ quote $namespace }}, name: egress-proxy-webhook, path: /inject, port: 443}
+      {{- end }}
       {{- with $roots }}
       caBundle: {{ . }}
       {{- end }}
-    {{- if eq $job "inject" }}
+    {{- if eq $job "private" }}
+    # An error would show the path to the Pod's owner. The next webhook refuses a Pod that needed this one.
+    failurePolicy: Ignore
+    timeoutSeconds: 5
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/ephemeralcontainers], operations: [UPDATE], scope: Namespaced}
+    {{- else if eq $job "inject" }}
     failurePolicy: Fail
     timeoutSeconds: 10
     rules:

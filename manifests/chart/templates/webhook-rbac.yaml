@@ -18,6 +18,11 @@ rules:
     resources: [configmaps]
     resourceNames: [egress-proxy-remote-ca]
     verbs: [list, watch]
+  # To learn its private paths.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [egress-proxy]
+    verbs: [list, watch]
 ---
 {{ include "egress-proxy.binding" (list . "ClusterRole" $name "" $account) }}
 ---

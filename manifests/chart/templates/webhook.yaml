@@ -12,10 +12,11 @@ apiVersion: v1
 kind: Service
 {{ $metadata }}
 spec:
-  # Whichever of our pods have a port of that name. In an upgrade from 0.1.0, the old controllers do too.
-  selector: {app.kubernetes.io/name: egress-proxy}
+  selector: {{- include "egress-proxy.selector" "webhook" | nindent 4 }}
   ports:
-    - {name: https, port: 443, targetPort: webhook}
+    - {name: https, port: 443, targetPort: {{ int $webhook.port }}}
+    # The same port by its name, so that an upgrade sends nothing here to a pod with no private paths.
+    - {name: private, port: 8443, targetPort: admission}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -54,6 +55,7 @@ spec:
             - --listen=:{{ int $webhook.port }}
             - --admin=:{{ $admin }}
             - --cert-secret={{ include "egress-proxy.webhookSecret" . }}
+            - --private-paths
             {{- if $webhook.refuseBadAliases }}
             - --refuse-bad-aliases
             {{- end }}
@@ -65,7 +67,7 @@ spec:
             {{- include "egress-proxy.env" $it | nindent 12 }}
           ports:
             - {name: admin, containerPort: {{ $admin }}}
-            - {name: webhook, containerPort: {{ int $webhook.port }}}
+            - {name: admission, containerPort: {{ int $webhook.port }}}
 {{- if $controller.disruptionBudget }}
 ---
 {{ include "egress-proxy.budget" (list . $name $controller.namespace "webhook") }}

@@ -21,7 +21,11 @@ from egress_proxy.webhook.main import Webhook, WebhookSettings
 @options.policy
 @flag("--trust-selector", default="", metavar="LABELS", help="The namespaces that get the roots.")
 @options.refuse_bad_aliases
-@flag("--private-paths", is_flag=True, help="Tell of aliases only at the paths that the controller writes.")
+@flag(
+    "--private-paths/--no-private-paths",
+    default=None,
+    help="Tell of aliases only at the paths that the controller writes. On, unless it listens on loopback.",
+)
 @options.resolver
 def webhook(**flags: Any) -> None:
     """Give Pods trust and links, and check Services as they are written.

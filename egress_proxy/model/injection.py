@@ -63,6 +63,7 @@ class Injection(NamedTuple):
     # Whether the Pod's own entries may change. `kubectl apply` would try to change them back, and be refused.
     editable: bool
     lists_every_name: bool  # whether `proxy` had room for the whole of NO_PROXY
+    gives_trust: bool  # whether it gets TRUST_VARIABLES, most of which take the place of the image's roots
 
     def variables(self, led_to_ramp: Callable[[str], bool]) -> dict[str, str]:
         """A link gives its real name only if that is `led_to_ramp`."""
@@ -70,7 +71,8 @@ class Injection(NamedTuple):
             link._replace(host=link.real_name) if link.real_name and led_to_ramp(link.real_name) else link
             for link in self.links
         ]
-        every = {**_link_variables(links), "CLUSTER_DOMAIN": self.domain, **TRUST_VARIABLES, **self.proxy}
+        trust = TRUST_VARIABLES if self.gives_trust else {}
+        every = {**_link_variables(links), "CLUSTER_DOMAIN": self.domain, **trust, **self.proxy}
         skipped = {*self.skip_variables, *map(SKIPPED_WITH.get, self.skip_variables)}
         return {name: value for name, value in every.items() if name.upper() not in skipped}
 

@@ -16,7 +16,7 @@ TRUST_STORE = "-Djavax.net.ssl.trustStore="
 
 
 def with_options(container: Mapping[str, Any], env: Env, ours: str, editable: bool) -> Env:
-    """Ours go first, so a trust store that we cannot see still wins. Own entries change only if `editable`."""
+    """Ours go first in their variable, so a trust store after them wins. Own entries change if `editable`."""
     own = names_in(env)
     if trust_store(env):
         return env

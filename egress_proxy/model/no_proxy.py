@@ -132,7 +132,8 @@ def _short_names(facts: Facts, namespace: str, taken: set[str]) -> Iterator[tupl
         yield f".{namespace}", ()
     for key, ports in sorted(own.items()):
         yield from [(key.name, ports), (qualified(key), ())]
-    for name in sorted({*map(qualified, facts.inside)}):  # suffixes first, so no tenant can crowd them out
+    addressed = [key for key, service in facts.inside.items() if service.addresses]
+    for name in sorted({*map(qualified, addressed)}):  # suffixes first, so no tenant can crowd them out
         yield name, ()
     for key in sorted(own.keys() & facts.inside.keys()):  # for clients that read no range
         yield from ((address, ()) for address in facts.inside[key].addresses)

@@ -27,7 +27,7 @@ def proxy_variables(facts: Facts, ramp: AliasId, direct: Direct) -> dict[str, st
 
 
 def with_the_cluster(env: Env, wanted: Collection[str], editable: bool) -> Env:
-    """A container's own variables, with our list added to its NO_PROXY. Own entries change only if `editable`."""
+    """A container's variables, with our list added to its NO_PROXY. Own entries change only if `editable`."""
     own, env = names_in(env), _in_both_cases(env)
     for name in NO_PROXY:
         if name in wanted and _omits_the_cluster(env, name) and (editable or name not in own):

@@ -2,6 +2,7 @@
 
 import signal
 from dataclasses import dataclass
+from ipaddress import ip_address
 from pathlib import Path
 
 import structlog
@@ -37,7 +38,7 @@ class WebhookSettings:
     policy: Path | None
     trust_selector: str
     refuse_bad_aliases: bool
-    private_paths: bool
+    private_paths: bool | None
     resolver: Endpoint | None
 
 
@@ -55,10 +56,13 @@ class Webhook:
             watch_namespaces(api, "namespaces", settings.trust_selector, self._trusting),
             self._certificate.watch,
         ]
-        self._private = PrivatePaths(api) if settings.private_paths else None
+        self._admin, self._listener = listen(*settings.admin), listen(*settings.listen)
+        private = settings.private_paths
+        if private is None:
+            private = not ip_address(self._listener.getsockname()[0]).is_loopback
+        self._private = PrivatePaths(api) if private else None
         if self._private:
             self._sources.append(self._private.watch)
-        self._admin, self._listener = listen(*settings.admin), listen(*settings.listen)
 
     async def run(self) -> None:
         with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
@@ -81,10 +85,8 @@ class Webhook:
         if not self._certificate.loaded.is_set():
             log.warning("waiting for the certificate", source=self._certificate.title)
         await self._certificate.loaded.wait()
-        if not self._private:
-            log.warning("any caller can ask /inject about any alias", cure="--private-paths")
-        elif not self._private.written.is_set():
-            log.warning("waiting for the controller to write the private paths")
+        if self._private and not self._private.written.is_set():
+            log.warning("waiting for the private paths", cure="give the controller --private-paths")
             await self._private.written.wait()
         self._ready = True
         log.info("ready")

@@ -48,27 +48,35 @@ class PodWebhook:
         self._has_trust = has_trust
 
     async def admit_for_anyone(self, request: Json) -> Json:
-        """For a caller who may be any Pod, and so is told nothing of any Service.
+        """For a caller who may be any Pod, and so is told nothing of any Service or Namespace.
 
         The API server comes here after `admit`, whose failure it ignores. This refuses a Pod that needed it.
         """
         pod = request["object"]
         annotations = our_annotations(pod["metadata"].get("annotations") or {})
         links, _ = parse_links(annotations.get("links", ""), request["namespace"])
-        if all(link.name == EVERYTHING for link in links) and not _is_proxied(annotations):
-            return await self.admit(request)
+        if all(link.name == EVERYTHING for link in links) and _proxy_env(annotations) == "false":
+            return await self._admit(request)
         if has_volume(pod["spec"]) or request.get("subResource") == "ephemeralcontainers":
             return allowed([])
         return refused(_NOT_ASKED_PRIVATELY)
 
     async def admit(self, request: Json) -> Json:
-        """The answer tells of aliases and Services, so it is for the API server alone."""
+        """The answer tells of other objects, so it is for the API server alone."""
+        response, namespace = await self._admit(request), request["namespace"]
+        if response["allowed"] and not self._has_trust(namespace):
+            warning = f"the Pod cannot start until the trust selector puts {TRUST} in {namespace}"
+            response["warnings"] += allowed([warning])["warnings"]
+        return response
+
+    async def _admit(self, request: Json) -> Json:
         namespace, pod = request["namespace"], request["object"]
         annotations = our_annotations(pod["metadata"].get("annotations") or {})
         if request.get("subResource") == "ephemeralcontainers":
             return await self._admit_ephemeral(request, annotations)
         try:
-            waits, proxied = _switch(annotations, "wait-for-links"), _switch(annotations, "proxy-env")
+            waits = _choice(annotations, "wait-for-links") == "true"
+            proxied = _choice(annotations, "proxy-env", "only") != "false"
         except ValueError as error:
             return refused(str(error))
         injection, problems = await self._injection(namespace, pod, annotations)
@@ -80,7 +88,7 @@ class PodWebhook:
             for _, each in injection.containers(pod["spec"])
         }
         problems += _proxy_warnings(envs, injection) if proxied else []
-        problems += self._warnings(namespace, pod, annotations, injection.links)
+        problems += self._warnings(pod, annotations, injection.links)
         problems += _skip_warnings(injection)
         problems += _java_warnings(envs) if LAUNCHER_OPTIONS in variables else []
         return _patched(allowed(problems), patch(pod["spec"], injection, TRUST))
@@ -101,7 +109,7 @@ class PodWebhook:
         problems += [f"the link {link.alias} is not ready: {link.problem}" for link in links if link.problem]
         ramp = self._facts.inside.get(self._aliases.ramp)
         proxy, complete = {}, True
-        if _is_proxied(annotations):
+        if _proxy_env(annotations) != "false":
             containers = [*(pod["spec"].get("initContainers") or ()), *pod["spec"]["containers"]]
             inside = direct(self._facts, scope, containers)
             proxy, complete = proxy_variables(self._facts, self._aliases.ramp, inside), inside.complete
@@ -114,10 +122,11 @@ class PodWebhook:
             set(split_list(annotations.get("skip-containers", "").lower())),
             editable=any(owner.get("controller") for owner in pod["metadata"].get("ownerReferences") or ()),
             lists_every_name=complete,
+            gives_trust=_proxy_env(annotations) != "only",
         )
         return injection, problems
 
-    def _warnings(self, namespace: str, pod: Json, annotations: Json, links: Sequence[Link]) -> list[str]:
+    def _warnings(self, pod: Json, annotations: Json, links: Sequence[Link]) -> list[str]:
         warnings = [
             f"unknown annotation {quote(PREFIX + key)}; {suggest(key, _ANNOTATIONS)}"
             for key in annotations
@@ -130,8 +139,6 @@ class PodWebhook:
                 warnings.append(f"{link.prefix}_HOST names {other.alias}, so {link.alias} gets no variables")
         if pod["spec"].get("hostNetwork"):
             warnings.append("the ramp cannot tell a host-network Pod from its node")
-        if not self._has_trust(namespace):
-            warnings.append(f"the Pod cannot start until the trust selector puts {TRUST} in {namespace}")
         return warnings
 
     async def _resolve(self, scope: Scope) -> list[Link]:
@@ -182,7 +189,7 @@ def _patched(response: Json, changes: list[Json]) -> Json:
 def _skip_warnings(injection: Injection) -> list[str]:
     """Of variables only: a container may still be added, by a later webhook or by `kubectl debug`."""
     ours = [
-        *injection._replace(skip_variables=()).variables(lambda _: False),
+        *injection._replace(skip_variables=(), gives_trust=True).variables(lambda _: False),
         *SKIPPED_WITH,
         NO_GRPC_PROXY.upper(),
     ]
@@ -202,15 +209,15 @@ def _java_warnings(envs: dict[str, Env]) -> list[str]:
     return warnings
 
 
-def _is_proxied(annotations: Json) -> bool:
+def _proxy_env(annotations: Json) -> str:
     with suppress(ValueError):
-        return _switch(annotations, "proxy-env")
-    return False
+        return _choice(annotations, "proxy-env", "only")
+    return "false"
 
 
-def _switch(annotations: Json, key: str) -> bool:
+def _choice(annotations: Json, key: str, *more: str) -> str:
     try:
-        return keyword(annotations.get(key, "false"), ("true", "false")) == "true"
+        return keyword(annotations.get(key, "false"), ("true", "false", *more))
     except ValueError as error:
         raise ValueError(f"{PREFIX}{key}: {error}") from None
 

@@ -55,7 +55,6 @@ spec:
             - --listen=:{{ int $webhook.port }}
             - --admin=:{{ $admin }}
             - --cert-secret={{ include "egress-proxy.webhookSecret" . }}
-            - --private-paths
             {{- if $webhook.refuseBadAliases }}
             - --refuse-bad-aliases
             {{- end }}

@@ -11,6 +11,7 @@ import pytest
 import trustme
 import urllib3
 import yaml
+from packaging.requirements import Requirement
 
 from egress_proxy.certs.profiles import new_key
 from egress_proxy.certs.requests import write_request
@@ -147,6 +148,17 @@ def test_two_renders_are_the_same_and_hold_no_secret(values):
     assert "caBundle':" not in str(objects)
 
 
+def test_flux_finds_nothing_to_substitute():
+    """Its post-build step empties each ${name} that it has no value for."""
+    assert "${" not in str(render(**EVERYTHING | MONITORING))
+
+
+def test_no_kubernetes_client_that_cannot_reach_the_api_server_is_allowed():
+    listed = map(Requirement, tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
+    [allowed] = [each.specifier for each in listed if each.name == "kubernetes"]
+    assert list(allowed.filter(["34.1.0", "35.0.0", "36.0.0", "36.0.1"])) == ["36.0.1"]
+
+
 def test_the_webhook_runs_where_and_how_the_controller_was_told_to():
     placed = {"nodeSelector": {"pool": "a"}, "tolerations": [{"key": "a"}], "priorityClassName": "high"}
     told = placed | {"resources": {"limits": {"memory": "1Gi"}}, "podLabels": {"a": "1", "b": "1"}}
@@ -210,7 +222,7 @@ def test_the_webhooks_certificate_can_be_supplied(source, roots, annotations):
     objects = render(webhook={"existingSecret": "ours", **source})
     assert "--cert-secret=ours" in pod(objects, "egress-proxy-webhook")["spec"]["containers"][0]["args"]
     assert objects["Role", "egress-proxy-webhook"]["rules"][0]["resourceNames"] == ["ours"]
-    assert not re.search("--webhook-secret|webhook-tls|webhookconfigurations", str(objects))
+    assert not re.search("--webhook-secret|webhook-tls|validatingwebhookconfigurations'", str(objects))
     for kind in "Mutating", "Validating":
         configuration = objects[f"{kind}WebhookConfiguration", "egress-proxy"]
         assert (
@@ -457,15 +469,21 @@ def test_the_controller_may_write_only_its_condition(cluster):
 
 
 @pytest.mark.parametrize(("kind", "name"), [("mutating", "pod.inject"), ("validating", "service.validate")])
-def test_in_a_webhook_configuration_the_controller_may_write_only_the_roots(cluster, kind, name):
+def test_in_a_webhook_configuration_the_controller_may_write_only_roots_and_paths(cluster, kind, name):
     def patch(**fields):
         return cluster.patch(HOOKS % kind, webhooks=[{"name": f"{name}.egress-proxy.internal", **fields}])
 
     assert not patch(clientConfig={"caBundle": b64encode(PEM.encode()).decode()})
+    private = {
+        "name": "pod.private.egress-proxy.internal",
+        "clientConfig": {"service": {"path": "/private/a"}},
+    }
+    assert not cluster.patch(HOOKS % "mutating", webhooks=[private])
     added = json.loads(cluster.plane.call("GET", HOOKS % kind)[1])["webhooks"][0] | {"name": "a.b.test"}
     for change in (
         {"clientConfig": {"service": None, "url": "https://thief.test/"}},
         {"clientConfig": {"service": {"name": "thief"}}},
+        {"clientConfig": {"service": {"path": "/elsewhere"}}},
         {"namespaceSelector": None},
         {"objectSelector": {"matchLabels": {"a": "b"}}},
         {"matchConditions": [{"name": "never", "expression": "false"}]},
@@ -489,6 +507,7 @@ def test_the_webhook_writes_nothing_and_reads_one_secret(cluster):
         "namespaces [] [] [list watch]",
         "configmaps [] [egress-proxy-remote-ca] [list watch]",
         "secrets [] [egress-proxy-webhook-tls] [list watch]",
+        "mutatingwebhookconfigurations.admissionregistration.k8s.io [] [egress-proxy] [list watch]",
     }
 
 

@@ -22,7 +22,8 @@ from egress_proxy.webhook.main import Webhook, WebhookSettings
 @flag("--trust-selector", default="", metavar="LABELS", help="The namespaces that get the roots.")
 @options.refuse_bad_aliases
 @flag(
-    "--private-paths/--no-private-paths",
+    "--private-paths",
+    " /--no-private-paths",
     default=None,
     help="Tell of aliases only at the paths that the controller writes. On, unless it listens on loopback.",
 )

@@ -8,12 +8,13 @@ import pytest
 import trustme
 
 from tests.support.control_plane import ControlPlane
+from tests.support.helm import output, run
 from tests.support.services import RAMP, core, reencrypt, service
-from tests.support.tenants import pod
+from tests.support.tenants import of_a_job, pod
 from tests.support.waiting import wait_for
 
 PODS = "/api/v1/namespaces/app/pods"
-JAVA = "JAVA_TOOL_OPTIONS"
+JAVA, LAUNCHER = "JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS"
 OURS = "-Djavax.net.ssl.trustStore=/var/run/egress-proxy/truststore.p12 -Djavax.net.ssl.trustStoreType=PKCS12"
 
 
@@ -22,7 +23,8 @@ def cluster(lab):
     """Its own, since a Service's name may start with a digit only behind a feature gate."""
     cluster = lab.add(ControlPlane(lab.folder, ["--feature-gates=RelaxedServiceNameValidation=true"])).start()
     cluster.namespace("egress-control")
-    cluster.create(core("Service", "egress-system/egress-proxy", spec={"ports": [{"port": 443}]}))
+    ports = [{"name": "https", "port": 443}, {"name": "connect", "port": 3128}]
+    cluster.create(core("Service", "egress-system/egress-proxy", spec={"ports": ports}))
     for name in "pay", "1pass":
         cluster.create(reencrypt(f"app/{name}", None, RAMP, target="remote.test"))
     cluster.create(service("app/vault", None, RAMP, target="vault.remote.test"))
@@ -55,7 +57,8 @@ def cluster(lab):
 
 def admit(cluster, annotations=None, **spec):
     """The Pod's spec after a dry run, and the warnings."""
-    with closing(cluster.open("POST", f"{PODS}?dryRun=All", pod("app/web", annotations, **spec))) as opened:
+    manifest = of_a_job(pod("app/web", annotations, **spec))
+    with closing(cluster.open("POST", f"{PODS}?dryRun=All", manifest)) as opened:
         answer = json.load(reply := opened.getresponse())
         assert reply.status == 201, answer
         return answer["spec"], reply.getheader("Warning", "")
@@ -73,7 +76,7 @@ def java(cluster, *env, annotations=None):
     """Java's entries and the warnings. A second call, as after another webhook, must change nothing."""
     spec, warnings = admit(cluster, annotations, containers=[container("app", *env)])
     assert admit(cluster, annotations, **spec)[0] == spec
-    return [each for each in spec["containers"][0]["env"] if JAVA in each["name"]], warnings
+    return [each for each in spec["containers"][0]["env"] if "JAVA" in each["name"]], warnings
 
 
 def options(value):
@@ -85,6 +88,25 @@ def options(value):
 )
 def test_our_trust_store_goes_before_the_pods_own_java_options(cluster, own):
     assert java(cluster, options(own)) == ([options(f"{OURS} {own}".strip())], "")
+
+
+def test_java_options_that_cannot_be_seen_are_not_replaced(cluster):
+    """Such as the image's. tests/cluster runs Java with those of `envFrom`."""
+    assert java(cluster) == ([{"name": LAUNCHER, "value": OURS}], "")
+
+
+@pytest.mark.parametrize("side", ["false", "true"])
+@pytest.mark.parametrize("inherits", [[], [{"configMapRef": {"name": "a"}}, {"secretRef": {"name": "b"}}]])
+def test_a_bare_pod_can_be_applied_again(cluster, side, inherits):
+    source = {"configMapKeyRef": {"name": "a", "key": "b"}}
+    own = options("-Xmx1g"), {"name": "NO_PROXY", "value": "a"}, {"name": "https_proxy", "valueFrom": source}
+    containers = [container("app", *own, {"name": "LAST", "value": "a"}) | {"envFrom": inherits}]
+    name = f"app/applied-{side}-{len(inherits)}"
+    manifest = pod(name, {"proxy-env": "true", "links": "pay"}, containers=containers)
+    flags = f"--kubeconfig={cluster.kubeconfig}", f"--cache-dir={cluster.folder}/cache"
+    for _ in range(2):
+        output(run("kubectl", *flags, "apply", f"--server-side={side}", "-f-", given=manifest))
+    assert OURS in str(cluster.get(manifest)["spec"]["containers"][0]["env"])
 
 
 def test_a_later_webhook_may_add_to_our_java_options_or_hide_them(cluster):
@@ -112,7 +134,8 @@ def test_a_trust_store_of_the_pods_own_stands_with_a_warning(cluster, before):
 def test_a_pod_can_skip_variables(cluster):
     every = variables(admit(cluster)[0]["containers"][0])
     spec, warnings = admit(cluster, {"skip-variables": f"aws_ca_bundle, {JAVA}"})
-    assert (every.keys() - variables(spec["containers"][0]).keys(), warnings) == ({"AWS_CA_BUNDLE", JAVA}, "")
+    skipped = every.keys() - variables(spec["containers"][0]).keys()
+    assert (skipped, warnings) == ({"AWS_CA_BUNDLE", LAUNCHER}, "")
     assert java(cluster, own := options("-Xmx1g"), annotations={"skip-variables": JAVA})[0] == [own]
     assert "did you mean AWS_CA_BUNDLE?" in admit(cluster, {"skip-variables": "AWS_CA_BUNDEL"})[1]
 

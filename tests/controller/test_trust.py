@@ -1,5 +1,6 @@
 """The ConfigMap through which Pods trust the CA."""
 
+import subprocess
 from base64 import b64decode
 from contextlib import contextmanager
 
@@ -49,6 +50,14 @@ def test_it_holds_our_root_alone_and_with_the_public_ones(select, root):
     assert any("ISRG Root X1" in each.subject.rfc4514_string() for each in bundle)
     store = pkcs12.load_pkcs12(b64decode(config_map["binaryData"]["truststore.p12"]), None)
     assert (store.key, {each.certificate for each in store.additional_certs}) == (None, set(bundle))
+
+
+def test_openssl_finds_our_root_in_the_folder(select, root, tmp_path):
+    """As git does, by GIT_SSL_CAPATH."""
+    for name, content in select("hashed")["binaryData"].items():
+        (tmp_path / name).write_bytes(b64decode(content))
+    verify = "openssl", "verify", "-no-CAfile", "-no-CAstore", "-CApath", tmp_path
+    assert subprocess.check_output(verify, input=root) == b"stdin: OK\n"
 
 
 def test_the_ramps_namespace_gets_it_whatever_the_selector(cluster, root):

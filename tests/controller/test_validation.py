@@ -103,16 +103,23 @@ def controller(lab, cluster, *flags):
         yield process.wait_for_event("webhook listening")["address"]
 
 
-def test_a_mistake_is_a_warning_and_no_service_waits_for_the_controller(lab, cluster, kubectl):
+def test_by_default_only_an_edit_that_spoils_a_good_alias_is_refused(lab, cluster, kubectl):
+    """And no Service waits for a webhook that is away."""
     annotate = "annotate", "svc", "pay", "egress-proxy/owner=a"
+    spoiling = "mode=reencrpyt", "target-", "rate-limit=fast", "owner=a"
     with ExitStack() as configuration:
         with controller(lab, cluster) as address:
             configuration.enter_context(registered(cluster, address))
             wait_for(lambda: kubectl(*annotate)[1], "the API server to call the webhook")
-            accepted, printed = kubectl(*annotate)
+            for edit in spoiling:
+                accepted, printed = kubectl("annotate", "--overwrite", "svc", "pay", f"egress-proxy/{edit}")
+                assert not accepted and "desk/pay: this edit would take a good alias down: " in printed
+            assert kubectl("annotate", "svc", "pay", "egress-proxy/pool=false") == (True, "")
+            assert kubectl("annotate", "svc", "broken", "egress-proxy/e=5")[0]
+            accepted, printed = kubectl(TYPO)
         assert kubectl(*annotate) == (True, "")
     assert accepted
-    assert printed.startswith("Warning: egress-proxy: desk/pay: unknown annotation 'egress-proxy/owner'; ")
+    assert printed.startswith("Warning: egress-proxy: desk/new: unknown annotation 'egress-proxy/owner'; ")
     with registered(cluster, address, failurePolicy="Fail"):  # which shows what is sent
         wait_for(lambda: not kubectl(TYPO)[0], "the API server to call the webhook")
         labels = {"app": "egress-proxy", "egress-proxy/inject": "true", "ingress-proxy/mode": "a"}

@@ -2,17 +2,22 @@
 
 import http.client
 import json
+import socket
 import ssl
+import subprocess
+import sys
 from base64 import b64encode
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from urllib.request import proxy_bypass_environment
 
+import grpc
 import pytest
 import trustme
 
 from tests.support.authorities import trust_map
 from tests.support.services import RAMP, core, reencrypt, service
-from tests.support.tenants import pod
+from tests.support.tenants import of_a_job, pod
 from tests.support.waiting import PATIENCE, wait_for
 
 CA = trustme.CA()
@@ -96,13 +101,13 @@ def test_every_container_gets_trust_from_files_that_are_published(cluster, admit
     for container in spec["initContainers"] + spec["containers"]:
         assert {"name": volume["name"], "mountPath": MOUNT, "readOnly": True} in container["volumeMounts"]
         variables = dict(env(container))
-        assert f"trustStore={MOUNT}/truststore.p12" in variables.pop("JAVA_TOOL_OPTIONS")
+        assert f"trustStore={MOUNT}/truststore.p12" in variables.pop("JDK_JAVA_OPTIONS")
         replacing = (
-            "SSL_CERT_FILE CURL_CA_BUNDLE REQUESTS_CA_BUNDLE AWS_CA_BUNDLE GIT_SSL_CAINFO "
-            "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"
+            "SSL_CERT_FILE CURL_CA_BUNDLE REQUESTS_CA_BUNDLE AWS_CA_BUNDLE GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"
         )
         assert variables == dict.fromkeys(replacing.split(), f"{MOUNT}/bundle.crt") | {
             "NODE_EXTRA_CA_CERTS": f"{MOUNT}/ca.crt",
+            "GIT_SSL_CAPATH": MOUNT,
             "CLUSTER_DOMAIN": "cluster.local",
         }
 
@@ -177,9 +182,10 @@ def test_a_real_name_that_the_pod_leads_elsewhere_is_not_given(admit):
     assert link_variables(admitted)["VAULT_SERVICE_HOST"] == f"vault.app.{DOMAIN}"
 
 
-def proxied(admit, *own):
+def proxied(admit, *own, owned=False):
     containers = [{"name": "app", "image": "app", "env": [{"name": name, "value": it} for name, it in own]}]
-    admitted, warnings = admit(manifest := pod("app/web", {"proxy-env": "true"}, containers=containers))
+    manifest = pod("app/web", {"proxy-env": "true"}, containers=containers)
+    admitted, warnings = admit(of_a_job(manifest) if owned else manifest)
     assert admit(manifest | {"spec": admitted["spec"]})[0]["spec"] == admitted["spec"]
     return {
         name: it for name, it in env(admitted["spec"]["containers"][0]) if "PROXY" in name.upper()
@@ -224,6 +230,46 @@ def test_the_pods_own_proxy_settings_hold_in_both_cases(admit, connect):
     assert list(variables.values()) == ["http://mine:1"] * 2 + ["$(CLUSTER_NO_PROXY),a"] * 2
     assert warnings == ""
     assert "add $(CLUSTER_NO_PROXY)" in proxied(admit, ("NO_PROXY", "a"))[1]
+    variables, warnings = proxied(admit, ("NO_PROXY", "a"), owned=True)
+    assert (variables["NO_PROXY"], variables["no_proxy"], warnings) == (*["$(CLUSTER_NO_PROXY),a"] * 2, "")
+
+
+def test_proxy_env_only_leaves_the_images_roots_in_force(admit, connect):
+    admitted, warnings = admit(pod("app/web", {"proxy-env": "only"}))
+    names = {name.upper() for name, _ in env(admitted["spec"]["containers"][0])} - {"NO_GRPC_PROXY"}
+    assert (names, warnings) == ({"CLUSTER_DOMAIN", "CLUSTER_NO_PROXY", "HTTPS_PROXY", "NO_PROXY"}, "")
+
+
+GRPC_CALLS = """
+import grpc, sys
+for target in sys.argv[1:]:
+    try:
+        grpc.insecure_channel(target).unary_unary("/a/b")(b"", timeout=10)
+    except grpc.RpcError as error:
+        print(error.code().name)
+"""
+
+
+def test_plaintext_grpc_to_a_short_name_stays_direct(lab, cluster, admit, connect):
+    """`app` and `search` are top-level domains too. The server has no method, and the proxy is closed."""
+    port = (server := grpc.server(ThreadPoolExecutor(1))).add_insecure_port("127.0.0.1:0")
+    server.start()
+    for name in "app/otel-collector", "app/search", "billing/traces":
+        cluster.create(core("Service", name, spec={"ports": [{"port": port}]}))
+    wait_for(lambda: ".billing" in proxied(admit)[0]["no_proxy"], "the webhook to see them")
+    variables, _ = proxied(admit, ("OTEL_ENDPOINT", "http://made-later:4317"))
+    inside = "otel-collector", "otel-collector.app", "search", "traces.billing", "made-later"
+    outside = "remote.test", "remote.search", "remote.app"
+    lab.dns.records |= {name: ["127.0.0.1"] for name in (*inside, *outside)}
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        given = {name: it.replace("$(no_proxy)", variables["no_proxy"]) for name, it in variables.items()}
+        given["https_proxy"] = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        targets = [f"dns://{lab.dns.address}/{name}:{port}" for name in (*inside, "remote.test")]
+        printed = subprocess.check_output([sys.executable, "-c", GRPC_CALLS, *targets], env=given, text=True)
+    server.stop(None)
+    assert printed.split() == ["UNIMPLEMENTED"] * len(inside) + ["UNAVAILABLE"]
+    assert not any(proxy_bypass_environment(f"{name}:443", {"no": given["no_proxy"]}) for name in outside)
 
 
 @pytest.mark.parametrize("link", ["billing/absent", "billing/private"])

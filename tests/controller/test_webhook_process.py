@@ -2,12 +2,14 @@
 
 import http.client
 import json
+import re
 import socket
 import ssl
 import time
 from base64 import b64decode, b64encode
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from itertools import product
 
 import pytest
 import trio
@@ -15,7 +17,8 @@ import trustme
 
 from egress_proxy.controller import webhook_certificate
 from egress_proxy.sources.cluster.api import Api
-from tests.support.services import RAMP, core, reencrypt, tls_secret
+from tests.support.helm import render
+from tests.support.services import RAMP, core, reencrypt, service, tls_secret
 from tests.support.tenants import pod
 from tests.support.waiting import PATIENCE, wait_for
 
@@ -57,15 +60,52 @@ def dial(webhook, roots):
     return closing(connection)
 
 
+def post(connection, path, namespace, annotations, **spec):
+    request = {"uid": "1", "namespace": namespace, "object": pod(f"{namespace}/web", annotations, **spec)}
+    connection.request("POST", path, json.dumps({"request": request}))
+    return connection.getresponse().read()
+
+
 def offer(connection, links):
-    request = {
-        "uid": "1",
-        "operation": "CREATE",
-        "namespace": "shop",
-        "object": pod("shop/web", {"links": links}),
-    }
-    connection.request("POST", "/inject", json.dumps({"request": request}))
-    return json.load(connection.getresponse())["response"]
+    return json.loads(post(connection, "/inject", "shop", {"links": links}))["response"]
+
+
+def test_only_the_path_that_the_api_server_has_tells_of_other_objects(lab, cluster):
+    def private_path():
+        return cluster.expect("GET", f"{HOOKS}/egress-proxy")["webhooks"][0]["clientConfig"]["service"][
+            "path"
+        ]
+
+    def patch_at(path):
+        answer = json.loads(post(connection, path, "told", {"links": "there"}))
+        return b64decode(answer["response"]["patch"])
+
+    cluster.namespace("told", {"trust": "yes"})
+    alias = cluster.create(service("told/there", {443: 443}, RAMP, target="hidden.remote.test"))
+    cluster.expect("POST", HOOKS, render()["MutatingWebhookConfiguration", "egress-proxy"])
+    flags = "--cert-secret=own-tls", "--private-paths", "--trust-selector=trust=yes"
+    with (
+        lab.control(cluster, "--webhook-secret=own-tls", "--private-paths"),
+        lab.admit(cluster, None, *flags) as webhook,
+        dial(webhook, root(cluster)) as connection,
+    ):
+        path, ours = private_path(), {"volumes": [{"name": "egress-proxy-trust"}]}
+        assert b"hidden.remote.test" in patch_at(path)
+        asked = {}, {"links": "there"}, {"links": "told/there"}, {"links": "*"}, {"proxy-env": "true"}
+        for route, annotations, spec in product(
+            ["/inject", "/validate", "/", "/private/a"], asked, [{}, ours]
+        ):
+            answer = post(connection, route, "told", annotations, **spec)
+            assert answer == post(connection, route, "absent", annotations, **spec)
+            assert not re.search(f"hidden|{path}", answer.decode())
+        assert not offer(connection, "told/there")["allowed"]
+
+        cluster.delete(SECRET)
+        wait_for(lambda: private_path() != path, "a new path for the new certificate")
+        assert b"hidden.remote.test" in patch_at(private_path())
+    cluster.expect("DELETE", f"{HOOKS}/egress-proxy")
+    for each in SECRET, alias:
+        cluster.delete(each)
 
 
 @pytest.mark.usefixtures("configuration")

@@ -42,3 +42,9 @@ def pod(name, annotations=None, labels=None, **spec):
     ours = {f"egress-proxy/{key}": value for key, value in (annotations or {}).items()}
     manifest["metadata"] |= {"annotations": ours, "labels": labels or {}}
     return manifest
+
+
+def of_a_job(pod):
+    owner = {"apiVersion": "batch/v1", "kind": "Job", "name": "job", "uid": "1", "controller": True}
+    pod["metadata"]["ownerReferences"] = [owner]
+    return pod

@@ -15,7 +15,7 @@ injected variables:
   AWS_CA_BUNDLE: /var/run/egress-proxy/bundle.crt
   GRPC_DEFAULT_SSL_ROOTS_FILE_PATH: /var/run/egress-proxy/bundle.crt
   NODE_EXTRA_CA_CERTS: /var/run/egress-proxy/ca.crt
-  JAVA_TOOL_OPTIONS: >-
+  JDK_JAVA_OPTIONS: >-  # the release's JAVA_TOOL_OPTIONS replaced the image's; see CHANGELOG.md
     -Djavax.net.ssl.trustStore=/var/run/egress-proxy/truststore.p12
     -Djavax.net.ssl.trustStoreType=PKCS12
 # Those that the docs' commands and users' aliases name.

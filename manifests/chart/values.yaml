@@ -93,7 +93,7 @@ trust:
 # follow the controller's nodes, tolerations, priority, disruptionBudget, podAnnotations and podLabels.
 webhook:
   enabled: true
-  refuseBadAliases: false   # true refuses a Service that is wrong in itself; false only warns
+  refuseBadAliases: false   # true refuses a new Service that is wrong too, not only an edit that spoils one
   replicas: 2
   resources: {}   # the controller's if empty
   podAnnotations: {}

@@ -26,7 +26,7 @@ from tests.cluster.support.release import (
 from tests.support.programs import need
 
 SECTION = (CHART.parents[1] / "docs/install.md").read_text().split("\n## GitOps\n")[1].split("\n## ")[0]
-RENDER, APPLY, DELETE = re.findall(r"```sh\n(.*?)```", SECTION, re.S)
+RENDER, APPLY, DELETE, UNGUARD = re.findall(r"```sh\n(.*?)```", SECTION, re.S)
 
 
 def wait_until_gone():
@@ -65,8 +65,6 @@ def release(remote, shell):
         shell(RENDER + APPLY)
         yield Release(Client("shop/early", trust=False).cluster_domain(), remote, {})
     finally:
-        policies = "validatingadmissionpolicybindings,validatingadmissionpolicies"
-        kubectl("delete", policies, "egress-proxy-keep-ca", "--ignore-not-found")
         shell(f"{DELETE.strip()} --ignore-not-found")
 
 
@@ -86,15 +84,15 @@ def carries_on(release, client, pay):
 
 
 def test_the_walk_on_the_install_page(shell, carries_on):
-    def roots():
+    def clients():
         hooks = get("mutatingwebhookconfiguration", "egress-proxy")["webhooks"]
-        return [hook["clientConfig"]["caBundle"] for hook in hooks]
+        return [hook["clientConfig"] for hook in hooks]
 
     wait_for_webhook()
-    before = roots()
+    before = clients()
     shell("kubectl diff --server-side -f egress-proxy.yaml")
     shell(APPLY)
-    assert roots() == before
+    assert clients() == before
     shell(DELETE)
     wait_until_gone()
     shell(APPLY)
@@ -112,8 +110,12 @@ def test_deleting_a_render_that_holds_the_namespace_keeps_the_ca(folder, shell, 
     render = run("helm", "template", "egress-proxy", CHART, *options)
     kubectl("apply", "-f-", stdin=render)
     wait_for(guarded, "the policy to load")
-    with pytest.raises(Failed, match="holds the CA that pods trust, and was kept"):
-        kubectl("delete", "-f-", stdin=render)
-    wait_until_gone()
+    for flags in [], [], ["--ignore-not-found"], ["--force", "--grace-period=0"]:
+        with pytest.raises(Failed, match="holds the CA that pods trust, and was kept"):
+            kubectl("delete", "-f-", *flags, stdin=render)
+        wait_until_gone()
     kubectl("apply", "-f-", stdin=render)
     carries_on("shop/after-delete")
+    assert guarded()
+    shell(UNGUARD)
+    wait_for(lambda: not guarded(), "the policy to go")

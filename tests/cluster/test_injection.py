@@ -21,7 +21,7 @@ from tests.cluster.support.kube import (
     wait_for_reason,
 )
 from tests.cluster.support.pods import image, python
-from tests.cluster.support.release import alias
+from tests.cluster.support.release import CONTROL, alias
 from tests.support.programs import need
 
 FETCH = """
@@ -84,12 +84,21 @@ print(urllib.request.urlopen(os.environ["URL"], context=context, timeout=30).rea
         kubectl("delete", "-n", "shop", "service/through")
 
 
-def test_kubectl_warns_of_a_mistyped_annotation():
-    annotate = "annotate", "-n", "shop", "service/pay", "egress-proxy/owner=a", "--dry-run=server"
-    with pytest.raises(
-        Failed, match="Warning: egress-proxy: shop/pay: unknown annotation 'egress-proxy/owner'"
-    ):
-        kubectl(*annotate, "--warnings-as-errors")
+def test_kubectl_is_refused_an_edit_that_spoils_an_alias():
+    with pytest.raises(Failed, match="would take a good alias down: unknown annotation 'egress-proxy/owner'"):
+        kubectl("annotate", "-n", "shop", "service/pay", "egress-proxy/owner=a", "--dry-run=server")
+
+
+def test_a_pod_that_calls_the_webhook_itself_learns_nothing_of_an_alias(client):
+    def ask(port, link):
+        pod = {"metadata": {"annotations": {"egress-proxy/links": link}}, "spec": {"containers": [{}]}}
+        review = json.dumps({"request": {"uid": "1", "namespace": "shop", "object": pod}})
+        return client.run(
+            "curl", "-sSk", f"https://egress-proxy-webhook.{CONTROL}.svc:{port}/inject", "-d", review
+        )
+
+    [answer] = {ask(port, link) for port in (443, 8443) for link in ("pay", "absent")}
+    assert json.loads(answer)["response"]["allowed"] is False
 
 
 def test_a_job_waits_for_its_link(release, remote):
@@ -138,10 +147,13 @@ def test_an_init_container_lets_a_post_start_hook_call(pay):
 
 
 @pytest.mark.skipif("RIG_REMOTE_IP" not in os.environ, reason="git and Java are mounted from this machine")
-def test_git_and_a_java_with_options_of_its_own_trust_the_ramp(release):
+def test_git_and_a_java_with_options_of_its_own_trust_the_ramp(release, remote):
     apply(
         release.alias("outside/for-tools"),
-        manifest("ConfigMap", "outside/java", data={"options": "-Dmine=kept"}),
+        manifest("ConfigMap", "outside/java", data={"JAVA_TOOL_OPTIONS": "-Dmine=kept"}),
+        manifest(
+            "ConfigMap", "outside/launcher", data={"JDK_JAVA_OPTIONS": "-Dmine=too", "AWS_CA_BUNDLE": "a"}
+        ),
     )
     wait_for_reason("outside/for-tools", "Ready")
     java, git = (Path(need(name)).resolve() for name in ("java", "git"))
@@ -153,18 +165,23 @@ def test_git_and_a_java_with_options_of_its_own_trust_the_ramp(release):
         var reply = (java.net.HttpURLConnection) new java.net.URL(url[0]).openConnection();
         System.out.print(reply.getResponseCode() + " " + System.getProperty("mine")); } }"""
     url = "https://$FOR_TOOLS_SERVICE_HOST/"
-    for key, seen in ("options", "200 kept"), ("absent", "200 null"):
-        own = {"configMapKeyRef": {"name": "java", "key": key, "optional": True}}
-        container = {"env": [{"name": "JAVA_TOOL_OPTIONS", "valueFrom": own}], "volumeMounts": mounts}
-        shell = started(f"outside/{key}", container, "for-tools", volumes=volumes)
+    own = {"configMapKeyRef": {"name": "java", "key": "JAVA_TOOL_OPTIONS"}}
+    for name, settings, seen in (
+        ("own", {"env": [{"name": "JAVA_TOOL_OPTIONS", "valueFrom": own}]}, "200 kept"),
+        ("inherited", {"envFrom": [{"configMapRef": {"name": "java"}}]}, "200 kept"),
+        ("launcher", {"envFrom": [{"configMapRef": {"name": "launcher"}}]}, "200 too"),
+    ):
+        shell = started(f"outside/{name}", settings | {"volumeMounts": mounts}, "for-tools", volumes=volumes)
         get = f"echo '{source}' >/dev/shm/Get.java; {libraries} /node{java} /dev/shm/Get.java {url}"
         assert shell(get) == seen
+    assert shell("echo $AWS_CA_BUNDLE") == "a\n"
     # The remote holds no repository, so git can only get as far as reading its answer.
-    listing = f"{libraries} GIT_EXEC_PATH=/node{run('git', '--exec-path').strip()} /node{git} ls-remote {url}"
-    assert "< HTTP/1.0 200" in shell(f"GIT_CURL_VERBOSE=1 {listing} 2>&1; true").replace(
-        "<= Recv header:", "<"
-    )
-    assert "certificate verif" in shell(f"unset GIT_SSL_CAINFO; {listing} 2>&1; true")
+    git = f"{libraries} GIT_EXEC_PATH=/node{run('git', '--exec-path').strip()} GIT_CURL_VERBOSE=1 /node{git}"
+    shell(f"echo '{remote.roots}' >/dev/shm/own.pem")
+    private = f"-c http.sslCAInfo=/dev/shm/own.pem ls-remote https://{remote.host}:{remote.port}/"
+    for arguments in f"ls-remote {url}", private:
+        assert "< HTTP/1.0 200" in shell(f"{git} {arguments} 2>&1; true").replace("<= Recv header:", "<")
+    assert "certificate verif" in shell(f"unset GIT_SSL_CAPATH; {git} ls-remote {url} 2>&1; true")
 
 
 def test_fifty_pods_whose_first_act_is_to_connect():

@@ -74,7 +74,7 @@ def test_it_is_not_sent_a_pod_beside_the_key(release):
     assert "SSL_CERT_FILE" not in str(admit(f"{CONTROL}/labelled", INJECT))
 
 
-def test_the_cure_refuses_no_pod_and_keeps_the_root(as_webhook):
+def test_the_cure_refuses_no_pod_and_keeps_the_root(as_webhook, pay):
     def key():
         return (get("secret", SECRET) or {}).get("data", {}).get("tls.key")
 
@@ -86,7 +86,7 @@ def test_the_cure_refuses_no_pod_and_keeps_the_root(as_webhook):
 
     files, stolen = ca_files(), key()
     wait_for_webhook()
-    with admitting_steadily() as admitted:
+    with admitting_steadily(links="pay") as admitted:
         kubectl("rollout", "restart", *named("deployment", WEBHOOK))
         settle(WEBHOOK)
         kubectl("delete", *named("secret", SECRET))

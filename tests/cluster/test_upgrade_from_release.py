@@ -22,7 +22,7 @@ from tests.cluster.support.release import (
     pods,
 )
 
-RELEASED = "eef2d77"
+RELEASED = "6aeaf8d"
 REPOSITORY = Path(__file__).parents[2]
 
 
@@ -70,8 +70,8 @@ def test_no_request_or_pod_fails_and_the_root_stays(release, released_image, rem
     caller = Client("shop/caller", trust=False, files={"ours.pem": roots, "remote.pem": remote.roots})
     to_reencrypt = {"name": pay, "roots": "/files/ours.pem"}
     to_pass = {"name": remote.host, "address": release.name("shop/passed"), "roots": "/files/remote.pem"}
-    # The claim is for a remote that is known only by its address, to which a client sends no SNI.
-    apply(release.alias("shop/passed", mode="passthrough", claim_ports="true"))
+    claim = str(remote.host == remote.address).lower()  # a client sends no SNI to an address
+    apply(release.alias("shop/passed", mode="passthrough", claim_ports=claim))
     caller.reach(**to_reencrypt)
     caller.reach(**to_pass)
     assert images() == {released_image}
@@ -80,10 +80,10 @@ def test_no_request_or_pod_fails_and_the_root_stays(release, released_image, rem
     with (
         caller.steadily(**to_reencrypt) as reencrypted,
         caller.steadily(**to_pass) as passed,
-        admitting_steadily() as admitted,
+        admitting_steadily(links="pay") as admitted,
     ):
         release.upgrade_reusing_values()
-        release.upgrade_reusing_values()  # must keep the root that the new controller has published
+        release.upgrade_reusing_values()  # must keep the paths that the new controller has written
 
     assert images() == {image()}
     assert (failures(reencrypted), failures(passed)) == ([], [])

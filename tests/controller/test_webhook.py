@@ -227,6 +227,7 @@ def test_the_pods_own_proxy_settings_hold_in_both_cases(admit, connect):
         admit, ("https_proxy", "http://mine:1"), ("NO_PROXY", "$(CLUSTER_NO_PROXY),a")
     )
     assert ".svc" in variables.pop("CLUSTER_NO_PROXY")
+    assert variables.pop("no_grpc_proxy").startswith("$(no_proxy),")
     assert list(variables.values()) == ["http://mine:1"] * 2 + ["$(CLUSTER_NO_PROXY),a"] * 2
     assert warnings == ""
     assert "add $(CLUSTER_NO_PROXY)" in proxied(admit, ("NO_PROXY", "a"))[1]

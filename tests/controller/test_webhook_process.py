@@ -101,7 +101,7 @@ def test_only_the_path_that_the_api_server_has_tells_of_other_objects(lab, clust
         assert not offer(connection, "told/there")["allowed"]
 
         cluster.delete(SECRET)
-        wait_for(lambda: private_path() != path, "a new path for the new certificate")
+        wait_for(lambda: root(cluster) and private_path() != path, "a new certificate and path")
         assert b"hidden.remote.test" in patch_at(private_path())
     cluster.expect("DELETE", f"{HOOKS}/egress-proxy")
     for each in SECRET, alias:

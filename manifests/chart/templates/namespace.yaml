@@ -55,5 +55,5 @@ spec:
       reason: Forbidden
       message: >-
         this namespace holds the CA that pods trust, and was kept.
-        To destroy the CA, first remove the ValidatingAdmissionPolicyBinding egress-proxy-keep-ca, finalizer and all
+        To destroy the CA, first delete the ValidatingAdmissionPolicyBinding egress-proxy-keep-ca, and any finalizer on it
 {{- end }}

@@ -11,9 +11,10 @@ from tests.support.waiting import background
 INJECT = {"egress-proxy/inject": "true"}
 
 
-def admit(path, labels):
+def admit(path, labels, **annotations):
     """The Pod as the API server would store it."""
     pod = manifest("Pod", path, labels=labels, spec={"containers": [python("--version")]})
+    pod["metadata"]["annotations"] = {f"egress-proxy/{key}": value for key, value in annotations.items()}
     return json.loads(kubectl("create", "--dry-run=server", "-ojson", "-f-", stdin=json.dumps(pod)))
 
 
@@ -22,7 +23,7 @@ def wait_for_webhook():
 
     def answers():
         try:
-            return admit("shop/probe", INJECT)
+            return admit("shop/probe", INJECT, links="probe")  # a link needs the private path too
         except Failed:
             return False
 
@@ -30,14 +31,14 @@ def wait_for_webhook():
 
 
 @contextmanager
-def admitting_steadily():
+def admitting_steadily(**annotations):
     """Submits one labelled Pod after another. Yields a list of what became of each: `injected`, or else."""
     outcomes, stop = [], threading.Event()
 
     def submit():
         while not stop.wait(0.2):
             try:
-                pod = admit("shop/steady", INJECT)
+                pod = admit("shop/steady", INJECT, **annotations)
                 outcomes.append("injected" if "SSL_CERT_FILE" in str(pod) else "not injected")
             except Failed as error:
                 outcomes.append(str(error))

@@ -129,5 +129,4 @@ class Release:
         run("helm", verb, "egress-proxy", chart, "-n", SYSTEM, *options, stdin=json.dumps(values))
         settle(CONTROLLER)
         settle(RAMP)
-        if chart == CHART:
-            settle(WEBHOOK)
+        settle(WEBHOOK)

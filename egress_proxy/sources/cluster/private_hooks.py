@@ -1,8 +1,8 @@
 """The webhooks whose path is a secret, by which the webhook knows the API server from a Pod.
 
 An API server shows a webhook no credentials unless its own flags say so, which no chart can set. But only it,
-and whoever may read the configuration, knows the path. These webhooks fail open, because the error of one that
-fails closed is shown to the Pod's owner, and has the path in it.
+and whoever may read the configuration, knows the path. These webhooks fail open, because the error of one
+that fails closed is shown to the Pod's owner, and has the path in it.
 """
 
 from collections.abc import Callable

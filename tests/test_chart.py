@@ -222,7 +222,9 @@ def test_the_webhooks_certificate_can_be_supplied(source, roots, annotations):
     objects = render(webhook={"existingSecret": "ours", **source})
     assert "--cert-secret=ours" in pod(objects, "egress-proxy-webhook")["spec"]["containers"][0]["args"]
     assert objects["Role", "egress-proxy-webhook"]["rules"][0]["resourceNames"] == ["ours"]
-    assert not re.search("--webhook-secret|webhook-tls|validatingwebhookconfigurations'", str(objects))
+    assert not re.search("--webhook-secret|webhook-tls", str(objects))
+    assert "validating" not in str(objects["ClusterRole", "egress-proxy-controller"])
+    assert "caBundle" in str(objects["ValidatingAdmissionPolicy", "egress-proxy-controller-webhooks"]["spec"])
     for kind in "Mutating", "Validating":
         configuration = objects[f"{kind}WebhookConfiguration", "egress-proxy"]
         assert (

@@ -92,13 +92,13 @@ def test_only_the_path_that_the_api_server_has_tells_of_other_objects(lab, clust
         path, ours = private_path(), {"volumes": [{"name": "egress-proxy-trust"}]}
         assert b"hidden.remote.test" in patch_at(path)
         asked = {}, {"links": "there"}, {"links": "told/there"}, {"links": "*"}, {"proxy-env": "true"}
-        for route, annotations, spec in product(
-            ["/inject", "/validate", "/", "/private/a"], asked, [{}, ours]
-        ):
+        for route, annotations, spec in product(["/inject", "/validate", "/private/a"], asked, [{}, ours]):
             answer = post(connection, route, "told", annotations, **spec)
             assert answer == post(connection, route, "absent", annotations, **spec)
             assert not re.search(f"hidden|{path}", answer.decode())
         assert not offer(connection, "told/there")["allowed"]
+        connection.request("GET", "/")
+        assert connection.getresponse().read() == b"try /inject, /validate\n"
 
         cluster.delete(SECRET)
         wait_for(lambda: root(cluster) and private_path() != path, "a new certificate and path")

@@ -1,16 +1,14 @@
 """The webhooks' paths."""
 
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
-from egress_proxy.report.http_server import Reply, Routes
+from egress_proxy.report.http_server import Reply, Route, Routes
 from egress_proxy.sources.cluster.private_hooks import PRIVATE
 from egress_proxy.webhook.admission import reviews
 from egress_proxy.webhook.aliases import Aliases
 from egress_proxy.webhook.pods import PodWebhook
 from egress_proxy.webhook.private_paths import PrivatePaths
 from egress_proxy.webhook.services import ServiceWebhook
-
-_Route = Callable[[bytes], Awaitable[Reply]]
 
 STOP_DELAY = 3.0  # seconds; the API server calls a stopping Pod until it hears of it
 
@@ -30,10 +28,10 @@ def routes(
     return _WithPrivate(public, private, reviews("Pod", pods.admit, ready)) if private else public
 
 
-class _WithPrivate(Mapping[str, _Route]):
+class _WithPrivate(Mapping[str, Route]):
     """Lists only the public routes, since a 404 shows the list."""
 
-    def __init__(self, public: Mapping[str, _Route], paths: PrivatePaths, private: _Route) -> None:
+    def __init__(self, public: Mapping[str, Route], paths: PrivatePaths, private: Route) -> None:
         self._public, self._paths, self._private = public, paths, private
 
     def __iter__(self) -> Iterator[str]:
@@ -42,7 +40,7 @@ class _WithPrivate(Mapping[str, _Route]):
     def __len__(self) -> int:
         return len(self._public)
 
-    def __getitem__(self, path: str) -> _Route:
+    def __getitem__(self, path: str) -> Route:
         async def route(body: bytes) -> Reply:
             if await self._paths.include(path):
                 return await self._private(body)

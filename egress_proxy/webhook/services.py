@@ -35,7 +35,7 @@ class ServiceWebhook:
         name = f"{request['namespace']}/{service['metadata']['name']}"
         alias = self._alias(service)
         own = self._problem_alone(alias) if alias else None
-        problems = [*misplaced(service)[:5], *filter(None, [own])]
+        problems = list(dict.fromkeys([*misplaced(service)[:5], *filter(None, [own])]))
         if self._refuses and problems and not (old and self._faults(service) <= self._faults(old)):
             return refused(f"{name}: {'; '.join(problems)}")
         if own and old and self._is_good(old):

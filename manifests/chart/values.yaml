@@ -132,7 +132,7 @@ networkPolicy:
   allowClusterPods: true   # false leaves them only the ramp and the cluster's DNS
   extraEgress: []          # more egress rules, such as one for the API server
 
-# Closes the admin ports, whose metrics name every tenant's aliases. Each list holds NetworkPolicy peers.
+# Closes the admin ports and the webhook's to all others. Each list holds NetworkPolicy peers.
 ingressPolicy:
   enabled: false
   metricsFrom: []   # Prometheus; the controller may always ask the ramp

@@ -6,12 +6,12 @@ drop a segment's ;parameters, and end the path at a decoded ; ? or #.
 
 import re
 from typing import NamedTuple
-from urllib.parse import unquote_to_bytes
 
 DECODINGS = 3  # a gateway, a server and an application may each decode a path
 SLASHES, ENDINGS = b"/\\", b";?#"
 
 _NOT_DELIMITERS = bytes(byte for byte in range(256) if byte not in SLASHES + ENDINGS)
+_ESCAPE = re.compile(rb"%(?=[0-9A-Fa-f]{2})")
 _MALFORMED = re.compile(rb"#|%(?![0-9A-Fa-f]{2})").search
 _UNBOUNDED = re.compile(
     rb"\A/[/\\;]"  # what follows may be taken for a host
@@ -40,11 +40,16 @@ class Segment(NamedTuple):
     hollow: bool  # a reading has an empty segment there
 
 
+def _unquote(text: bytes) -> bytes:
+    """urllib's unquote_to_bytes, less its Python loop, in which a long path would hold up other tenants."""
+    if b"%" not in text:
+        return text
+    return _ESCAPE.sub(rb"\\x", text.replace(b"\\", b"\\\\")).decode("unicode_escape").encode("latin-1")
+
+
 def decoded(text: bytes) -> bytes:
     for _ in range(DECODINGS):
-        if b"%" not in text:
-            break
-        text = unquote_to_bytes(text)
+        text = _unquote(text)
     return text
 
 
@@ -53,7 +58,7 @@ def delimiters(text: bytes) -> bytes:
 
 
 def read_segment(raw: bytes) -> Segment:
-    once, last = unquote_to_bytes(raw), decoded(raw)
+    once, last = _unquote(raw), decoded(raw)
     found = delimiters(last)
     splits, ends = (any(byte in found for byte in kind) for kind in (SLASHES, ENDINGS))
     return Segment(once, once == last, len(found), splits, ends, bool(_EMPTY_PIECE(last)))
@@ -68,7 +73,7 @@ def flaw(path: bytes) -> str | None:
     last = decoded(path)  # decoding takes none of these away
     if _UNBOUNDED(last):
         return "a dot segment, a leading //, a control character or overlong UTF-8"
-    return "too many layers of encoding" if unquote_to_bytes(last) != last else None
+    return "too many layers of encoding" if _unquote(last) != last else None
 
 
 def overriding_methods(query: bytes) -> set[bytes]:

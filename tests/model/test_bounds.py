@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from egress_proxy.model.names import AliasId, covers, parse_long_name
+from egress_proxy.model.paths import decoded
 from egress_proxy.model.rules import forbids
 from egress_proxy.model.service import parse_alias
 from tests.support.services import service
@@ -144,6 +145,12 @@ def test_a_rate_as_people_write_it(text, understood, seconds):
 def test_a_rule_allows_a_path_if_it_covers_every_reading(rule, allowed, refused):
     assert objection(allowed, rule) is None
     assert objection(refused, rule)
+
+
+@given(st.lists(st.sampled_from([b"%", b"25", b"5c", b"\\", b"x41", b"N{", b"\n"]) | st.binary(max_size=2)))
+def test_decoding_agrees_with_urllib(pieces):
+    text = b"".join(pieces)
+    assert decoded(text) == unquote_to_bytes(unquote_to_bytes(unquote_to_bytes(text)))
 
 
 def readings(path):

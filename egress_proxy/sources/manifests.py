@@ -221,4 +221,7 @@ def policy_in(file: Path, documents: list[dict[str, Any]]) -> Policy:
 
 
 def load_policy(file: Path) -> Policy:
-    return policy_in(file, read_documents(file))
+    """A failed `helm template > FILE` must not lift every restriction at the next start."""
+    if not (content := read_file(file)) and file.is_file():
+        raise BadInput(f"{file} is empty; write {{}} for the default policy")
+    return policy_in(file, parse_documents(file, content))

@@ -225,3 +225,11 @@ def test_a_flat_array_takes_little_more_memory_than_its_text(file, start, monkey
         assert tracemalloc.get_traced_memory()[1] < 20 * file.stat().st_size
     finally:
         tracemalloc.stop()
+
+
+def test_a_policy_file_of_no_bytes_is_not_taken_for_the_defaults(file):
+    file.write_text("")
+    with pytest.raises(BadInput, match="is empty; write"):
+        manifests.load_policy(file)
+    file.write_text("# the defaults\n")
+    assert manifests.load_policy(file).allow_hosts == ("*",)

@@ -6,3 +6,7 @@
   namespaces: {shop: {exportsTo: ["*"], requireLinks: false, maxConnections: 5000}}
 - crossNamespace: never
   allowHosts: []
+# Those that 0.2.0 added.
+- logRequests: true
+  otherHosts: report
+  namespaces: {"*": {otherHosts: refuse, maxConnections: 100}, shop: {logRequests: false, otherHosts: report}}

@@ -249,7 +249,7 @@ def test_a_real_name_is_no_way_round_an_aliases_bounds(lab, raw):
         allow_namespaces="bank",
     )
     imports = [service(f"{each}/pay", None, "pay.shop.svc.cluster.local") for each in ("bank", "ops")]
-    policy = POLICY | {"otherHosts": "report"}
+    policy = POLICY | {"otherHosts": "report", "namespaces": {}}
     with serve(
         lab, bounded, *imports, reencrypt("shop/free", None, "free.remote.test"), policy=policy
     ) as proxy:

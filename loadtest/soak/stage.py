@@ -46,7 +46,9 @@ class Stage:
             self.dns = around.dns
             self.dns.ttls["flaky.remote.test"] = 1
             self.ramp = around.serve(
-                source=source, flags=[f"--workers={WORKERS}", "--connect-listen=127.0.0.1:0", *FLAGS]
+                fresh=True,
+                source=source,
+                flags=[f"--workers={WORKERS}", "--connect-listen=127.0.0.1:0", *FLAGS],
             )
             starting.callback(self._drain)
             self.ramp.wait_for_event("worker started", WORKERS)

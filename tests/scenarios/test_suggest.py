@@ -13,9 +13,10 @@ from egress_proxy.report.suggestions import service_name
 from tests.support.both_ways import run as run_program
 from tests.support.clients import connect_tls
 from tests.support.control_plane import ControlPlane
+from tests.support.launcher import COMMAND
 from tests.support.messages import get
 from tests.support.programs import need
-from tests.support.proxy import COMMAND, environment, run, write_manifests
+from tests.support.proxy import environment, run, write_manifests
 from tests.support.remotes import HttpRemote
 from tests.support.tenants import CALLERS
 

@@ -5,16 +5,15 @@ import json
 import os
 import re
 import subprocess
-import sys
 from pathlib import Path
+from tempfile import TemporaryFile
 
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.support.launcher import launch
 from tests.support.services import MARKER
 from tests.support.waiting import PATIENCE, wait_for
-
-COMMAND = [sys.executable, "-m", "egress_proxy"]
 
 
 def environment(extra=None):
@@ -27,8 +26,14 @@ def environment(extra=None):
 
 def run(*arguments, env=None):
     """Runs a command to its end."""
-    command = [*COMMAND, *map(str, arguments)]
-    ran = subprocess.run(command, env=environment(env), capture_output=True, text=True, timeout=4 * PATIENCE)
+    with TemporaryFile("w+") as out, TemporaryFile("w+") as err:
+        process = launch(arguments, environment(env), out, err)
+        try:
+            status = process.wait(4 * PATIENCE)
+        finally:
+            process.kill()
+        out.seek(0), err.seek(0)
+        ran = subprocess.CompletedProcess(arguments, status, out.read(), err.read())
     assert MARKER not in ran.stdout + ran.stderr
     return ran
 
@@ -44,17 +49,11 @@ def write_manifests(path, *documents):
 class Proxy:
     """`serve` or `controller`, with its output kept in `folder`. Leaving it checks for crashes and leaks."""
 
-    def __init__(self, folder, flags, *, env=None, stdout=None, command="serve"):
+    def __init__(self, folder, flags, *, env=None, stdout=None, command="serve", **options):
         self.folder = folder
         self._signalled = False
         with open(folder / "stdout", "wb") as out, open(folder / "stderr", "wb") as err:
-            self.process = subprocess.Popen(
-                [*COMMAND, command, *map(str, flags)],
-                env=environment(env),
-                stdin=subprocess.DEVNULL,
-                stdout=stdout or out,
-                stderr=err,
-            )
+            self.process = launch([command, *flags], environment(env), stdout or out, err, **options)
 
     def __enter__(self):
         return self

@@ -1,0 +1,76 @@
+"""Starts `egress-proxy` by forking a process that has imported it already, which saves a second each time."""
+
+import multiprocessing
+import os
+import re
+import subprocess
+import sys
+from importlib import import_module
+from multiprocessing.reduction import DupFd
+
+COMMAND = [sys.executable, "-m", "egress_proxy"]
+# Python and OpenSSL read these as they start, and a limit on memory is weighed against a process's own.
+_NEEDS_NEW_PYTHON = re.compile("PYTHON|OPENSSL|SSL_CERT|--memory-limit").search
+
+_context = multiprocessing.get_context("forkserver")
+_context.set_forkserver_preload(["__main__", "tests.support.preloaded"])
+
+
+def launch(arguments, env, stdout, stderr, *, fresh=False, constants=None):
+    """A Popen, or its like. `constants` shortens the product's own waits: `{"sources.files.POLL": 0.02}`."""
+    arguments, changed = list(map(str, arguments)), [key for key in env if env[key] != os.environ.get(key)]
+    if fresh or any(map(_NEEDS_NEW_PYTHON, [*changed, *arguments])):
+        assert not constants
+        streams = {"stdin": subprocess.DEVNULL, "stdout": stdout, "stderr": stderr}
+        return subprocess.Popen([*COMMAND, *arguments], env=env, **streams)
+    outputs = _Descriptor(stdout), _Descriptor(stderr)
+    return Forked(_context.Process(target=_run, args=(arguments, env, outputs, constants or {})))
+
+
+class Forked:
+    def __init__(self, process):
+        process.start()
+        self._process, self.pid = process, process.pid
+        self.kill, self.terminate = process.kill, process.terminate
+
+    def poll(self):
+        return self._process.exitcode
+
+    def wait(self, timeout=None):
+        self._process.join(timeout)
+        if self.poll() is None:
+            raise subprocess.TimeoutExpired(COMMAND, timeout)
+        return self.poll()
+
+    def send_signal(self, number):
+        os.kill(self.pid, number)
+
+
+class _Descriptor:
+    """Arrives in the other process as a number that is open there."""
+
+    def __init__(self, file):
+        self._number = file if isinstance(file, int) else file.fileno()
+
+    def __reduce__(self):
+        return _detach, (DupFd(self._number),)
+
+
+def _detach(duplicate):
+    return duplicate.detach()
+
+
+def _run(arguments, env, outputs, constants):
+    for number, descriptor in enumerate(outputs, 1):
+        os.dup2(descriptor, number)
+        os.close(descriptor)
+    # As a new Python would have them, whatever the tests' own environment says of buffering.
+    sys.stdout, sys.stderr = open(1, "w", closefd=False), open(2, "w", 1, closefd=False)  # noqa: SIM115
+    os.environ.clear()
+    os.environ.update(env)
+    for name, value in constants.items():
+        module, _, constant = f"egress_proxy.{name}".rpartition(".")
+        getattr(import_module(module), constant)
+        setattr(import_module(module), constant, value)
+    sys.argv = ["egress-proxy", *arguments]
+    import_module("egress_proxy.cli").main()

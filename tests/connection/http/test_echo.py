@@ -108,7 +108,7 @@ def test_http1_lets_no_byte_of_a_key_through(framing, coding, parts, chunks, rea
         b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n0\r\nX-Echo: %s\r\n\r\n" % KEY,
         b'HTTP/1.1 200 OK\r\n\r\n{"key": "%s"}' % KEY.replace(b"/", b"\\/"),
         b"HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\n\r\nnot gzip at all: " + KEY,
-        b"HTTP/1.1 200 OK\r\nTransfer-Encoding: gzip\r\n\r\n" + gzip.compress(KEY * 9),
+        b"HTTP/1.1 200 OK\r\nTransfer-Encoding: gzip\r\n\r\n" + gzip.compress(KEY * 9, mtime=0),
     ],
 )
 def test_http1_wherever_it_stands(response):

@@ -116,7 +116,10 @@ def withdrawn(facts: Facts, scope: Scope | None, route: Route) -> Reason | None:
 
 def present_route(facts: Facts, alias: Alias, dialled: int, wire: Wire) -> Route:
     """Where the alias leads now, for a caller that has been authorised already. Raises Refusal."""
-    return _route(facts, alias, dialled, wire, None)
+    route = _route(facts, alias, dialled, wire, None)
+    if enforced(facts, alias) and (cause := _forbidden_host(facts, route)):
+        raise Refusal(Result.DENIED, *cause)
+    return route
 
 
 def bounded(facts: Facts, alias_id: AliasId, origin_id: AliasId) -> bool:

@@ -176,3 +176,13 @@ def test_when_target_and_key_change_at_once_requests_finish_and_clients_move(lab
         to_new.send(response(b"new"))
         assert read_message(idle).body == b"new"
         assert to_idle.read_to_end() == to_busy.read_to_end() == b""
+
+
+def test_a_kept_alive_client_does_not_move_to_a_host_that_the_policy_forbids(lab, remote):
+    token = secret("shop/token", "*.remote.test", Authorization=TOKEN)
+    policy = write_manifests(lab.folder / "one-host.yaml", {"allowHosts": ["old.remote.test"]})
+    with lab.serve(pay(remote, target="old.remote.test"), token, flags=[f"--policy={policy}"]) as proxy:
+        client = opened(proxy, None, PAY)
+        write_manifests(proxy.folder / "aliases.yaml", pay(remote, target="new.remote.test"), token)
+        line = cut_off(proxy, client)
+    assert (line["result"], "new.remote.test is not in" in line["detail"]) == ("denied", True)

@@ -41,7 +41,7 @@ class Direct(NamedTuple):
 def direct(facts: Facts, scope: Scope, containers: Sequence[Mapping[str, Any]]) -> Direct:
     """The entries that matter most come first. No alias's real name is taken away from the ramp."""
     aliased = _real_names(facts, scope)
-    taken = {name.split(".", at)[-1] for name in aliased for at in range(name.count(".") + 1)}
+    taken = {name[at:] for name in aliased for at in range(len(name))}  # endings too, as for _TOP_LEVEL
     entries = [*_cluster(facts), *map(str, _ranges(facts, scope.namespace, aliased))]
     grpc_only = []
     for name, ports in [*_mentioned(containers), *_short_names(facts, scope.namespace, taken)]:

@@ -16,8 +16,7 @@ JAVA_STORE = f"{MOUNT}/truststore.p12"
 _BUNDLE_VARIABLES = (
     "SSL_CERT_FILE",
     "CURL_CA_BUNDLE",
-    "REQUESTS_CA_BUNDLE",
-    "AWS_CA_BUNDLE",
+    "REQUESTS_CA_BUNDLE",  # boto3 too; AWS_CA_BUNDLE would override its ca_bundle, and stop some Go programs
     "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
 )
 TRUST_VARIABLES = dict.fromkeys(_BUNDLE_VARIABLES, f"{MOUNT}/bundle.crt") | {

@@ -152,7 +152,9 @@ def test_git_and_a_java_with_options_of_its_own_trust_the_ramp(release, remote):
         release.alias("outside/for-tools"),
         manifest("ConfigMap", "outside/java", data={"JAVA_TOOL_OPTIONS": "-Dmine=kept"}),
         manifest(
-            "ConfigMap", "outside/launcher", data={"JDK_JAVA_OPTIONS": "-Dmine=too", "AWS_CA_BUNDLE": "a"}
+            "ConfigMap",
+            "outside/launcher",
+            data={"JDK_JAVA_OPTIONS": "-Dmine=too", "REQUESTS_CA_BUNDLE": "a"},
         ),
     )
     wait_for_reason("outside/for-tools", "Ready")
@@ -174,7 +176,7 @@ def test_git_and_a_java_with_options_of_its_own_trust_the_ramp(release, remote):
         shell = started(f"outside/{name}", settings | {"volumeMounts": mounts}, "for-tools", volumes=volumes)
         get = f"echo '{source}' >/dev/shm/Get.java; {libraries} /node{java} /dev/shm/Get.java {url}"
         assert shell(get) == seen
-    assert shell("echo $AWS_CA_BUNDLE") == "a\n"
+    assert shell("echo $REQUESTS_CA_BUNDLE") == "a\n"
     # The remote holds no repository, so git can only get as far as reading its answer.
     git = f"{libraries} GIT_EXEC_PATH=/node{run('git', '--exec-path').strip()} GIT_CURL_VERBOSE=1 /node{git}"
     shell(f"echo '{remote.roots}' >/dev/shm/own.pem")

@@ -133,11 +133,11 @@ def test_a_trust_store_of_the_pods_own_stands_with_a_warning(cluster, before):
 
 def test_a_pod_can_skip_variables(cluster):
     every = variables(admit(cluster)[0]["containers"][0])
-    spec, warnings = admit(cluster, {"skip-variables": f"aws_ca_bundle, {JAVA}"})
+    spec, warnings = admit(cluster, {"skip-variables": f"curl_ca_bundle, AWS_CA_BUNDLE, {JAVA}"})
     skipped = every.keys() - variables(spec["containers"][0]).keys()
-    assert (skipped, warnings) == ({"AWS_CA_BUNDLE", LAUNCHER}, "")
+    assert (skipped, warnings) == ({"CURL_CA_BUNDLE", LAUNCHER}, "")
     assert java(cluster, own := options("-Xmx1g"), annotations={"skip-variables": JAVA})[0] == [own]
-    assert "did you mean AWS_CA_BUNDLE?" in admit(cluster, {"skip-variables": "AWS_CA_BUNDEL"})[1]
+    assert "did you mean CURL_CA_BUNDLE?" in admit(cluster, {"skip-variables": "CURL_CA_BUNDEL"})[1]
 
 
 def test_a_pod_can_skip_containers(cluster):
@@ -166,7 +166,7 @@ def debug(cluster, name, new):
 
 
 def test_an_ephemeral_container_gets_what_the_others_have(cluster):
-    created = cluster.create(pod("app/live", {"links": "pay, vault", "skip-variables": "AWS_CA_BUNDLE"}))
+    created = cluster.create(pod("app/live", {"links": "pay, vault", "skip-variables": "CURL_CA_BUNDLE"}))
     added, [app] = debug(cluster, "live", "debugger"), created["spec"]["containers"]
     assert added["env"] == app["env"]
     assert added["volumeMounts"] == [it for it in app["volumeMounts"] if it["name"] == "egress-proxy-trust"]

@@ -102,9 +102,7 @@ def test_every_container_gets_trust_from_files_that_are_published(cluster, admit
         assert {"name": volume["name"], "mountPath": MOUNT, "readOnly": True} in container["volumeMounts"]
         variables = dict(env(container))
         assert f"trustStore={MOUNT}/truststore.p12" in variables.pop("JDK_JAVA_OPTIONS")
-        replacing = (
-            "SSL_CERT_FILE CURL_CA_BUNDLE REQUESTS_CA_BUNDLE AWS_CA_BUNDLE GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"
-        )
+        replacing = "SSL_CERT_FILE CURL_CA_BUNDLE REQUESTS_CA_BUNDLE GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"
         assert variables == dict.fromkeys(replacing.split(), f"{MOUNT}/bundle.crt") | {
             "NODE_EXTRA_CA_CERTS": f"{MOUNT}/ca.crt",
             "GIT_SSL_CAPATH": MOUNT,

@@ -11,8 +11,7 @@ injected variables:
   CLUSTER_DOMAIN: cluster.local
   SSL_CERT_FILE: /var/run/egress-proxy/bundle.crt
   CURL_CA_BUNDLE: /var/run/egress-proxy/bundle.crt
-  REQUESTS_CA_BUNDLE: /var/run/egress-proxy/bundle.crt
-  AWS_CA_BUNDLE: /var/run/egress-proxy/bundle.crt
+  REQUESTS_CA_BUNDLE: /var/run/egress-proxy/bundle.crt  # for the release's AWS_CA_BUNDLE too; see CHANGELOG.md
   GRPC_DEFAULT_SSL_ROOTS_FILE_PATH: /var/run/egress-proxy/bundle.crt
   NODE_EXTRA_CA_CERTS: /var/run/egress-proxy/ca.crt
   JDK_JAVA_OPTIONS: >-  # the release's JAVA_TOOL_OPTIONS replaced the image's; see CHANGELOG.md

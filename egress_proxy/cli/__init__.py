@@ -4,22 +4,28 @@ import sys
 
 import click
 
-from egress_proxy.cli import (
-    aliases,
-    ca,
-    check,
-    cluster_api,
-    controller,
-    demo,
-    explain,
-    serve,
-    suggest,
-    webhook,
-)
+from egress_proxy.cli.lazy import LazyGroup
 from egress_proxy.model.results import BadInput
 
+_SUMMARIES = {
+    "aliases": "List the aliases, and say why any is not ready.",
+    "ca": "Make and look after the certificate authority.",
+    "check": "Validate manifests or a policy, with no cluster.",
+    "cluster-api": "Keep an alias for each Cluster API Cluster's control plane.",
+    "controller": "Sign leaves, publish the roots, and report on aliases.",
+    "demo": "Show each mode, on loopback, with no cluster.",
+    "explain": "Say which step of a connection fails, and how to mend it.",
+    "serve": "Run the proxy.",
+    "suggest": "Print a Service for each host that was called with no alias.",
+    "webhook": "Give Pods trust and links, and check Services.",
+}
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+
+@click.group(
+    cls=LazyGroup,
+    summaries=_SUMMARIES,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(package_name="egress-proxy")
 def cli() -> None:
     """Makes Kubernetes ExternalName Services work as TLS and HTTP aliases.
@@ -29,21 +35,6 @@ def cli() -> None:
 
     Start with `egress-proxy demo`. Every flag is also a variable: --ca-dir is EGRESS_PROXY_CA_DIR.
     """
-
-
-for command in (
-    demo.demo,
-    serve.serve,
-    controller.controller,
-    webhook.webhook,
-    cluster_api.cluster_api,
-    check.check,
-    aliases.aliases,
-    explain.explain,
-    suggest.suggest,
-    ca.ca,
-):
-    cli.add_command(command)
 
 
 def main() -> None:

@@ -4,8 +4,11 @@ import ctypes
 import os
 import re
 import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache, cached_property
 from pathlib import Path
+from threading import Thread
 from typing import BinaryIO
 
 # The standard library's suites, then those with CBC and SHA-1, then those with RSA key exchange.
@@ -18,6 +21,7 @@ CONTEXT, ROOT = 48 << 10, 6 << 10  # bytes of a client's context, and of each ro
 _PEM_BODY = re.compile(rb"-----BEGIN [A-Z ]*CERTIFICATE-----([^-]*)")
 
 _libc = ctypes.CDLL(None, use_errno=True)  # portable builds of Python lack os.memfd_create
+_HAS_MEMORY_FILES = hasattr(_libc, "memfd_create")
 
 
 def server_context(key_and_chain: bytes | None, protocol: str | None = None) -> ssl.SSLContext:
@@ -38,10 +42,28 @@ def memory_file() -> BinaryIO:
 
 
 def load_identity(context: ssl.SSLContext, key_and_chain: bytes) -> None:
-    """`ssl` reads keys only from a path, so it is given the path of a file that exists only in memory."""
-    with memory_file() as file:
-        file.write(key_and_chain)
-        context.load_cert_chain(f"/proc/self/fd/{file.fileno()}", password=b"")  # or it would prompt
+    """`ssl` reads keys only from a path, so it is given a path to something that exists only in memory."""
+    if _HAS_MEMORY_FILES:
+        with memory_file() as file:
+            file.write(key_and_chain)
+            context.load_cert_chain(f"/proc/self/fd/{file.fileno()}", password=b"")  # or it would prompt
+    else:
+        with _piped(key_and_chain) as chain, _piped(key_and_chain) as key:
+            context.load_cert_chain(chain, key, password=b"")
+
+
+@contextmanager
+def _piped(data: bytes) -> Iterator[str]:
+    """A path that gives `data` once. A thread writes it, since it may be more than a pipe holds."""
+
+    def write() -> None:
+        with suppress(BrokenPipeError), open(writer, "wb") as file:
+            file.write(data)
+
+    reader, writer = os.pipe()
+    Thread(target=write).start()
+    with open(reader, "rb"):
+        yield f"/dev/fd/{reader}"
 
 
 class Trust:

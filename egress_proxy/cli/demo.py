@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from egress_proxy.cli.options import flag
+from egress_proxy.cli.options import flag, need_linux
 from egress_proxy.ramp.demo import PASSED, REENCRYPTED, Stage, stage
 
 
@@ -16,6 +16,7 @@ from egress_proxy.ramp.demo import PASSED, REENCRYPTED, Stage, stage
 @flag("--once", is_flag=True, help="Exit after the requests instead of staying up.")
 def demo(once: bool) -> None:
     """Show each mode, on loopback, with no cluster."""
+    need_linux()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with stage() as scene:
         shows = [

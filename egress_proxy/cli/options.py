@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import click
 
 from egress_proxy.certs.profiles import LEAF_LIFETIME
+from egress_proxy.connection.io.portable import ON_LINUX
 from egress_proxy.model.guard import parse_address, parse_range
 from egress_proxy.model.names import (
     DEFAULT_DOMAIN,
@@ -132,6 +133,7 @@ def namespaced(text: str) -> tuple[str, str]:
 
 def _workers(text: str) -> int:
     if text.lower() == "auto":
+        need_linux()
         return min(usable_cpus(), MAX_WORKERS)
     if not re.fullmatch("[0-9]{1,3}", text) or not 1 <= int(text) <= MAX_WORKERS:
         raise ValueError(f"{quote(text)} is not auto, or a number from 1 to {MAX_WORKERS}")
@@ -216,6 +218,11 @@ refuse_bad_aliases = flag(
 )
 ramp_namespace = flag("--ramp-namespace", type=NAME, default="egress-system", help="Where the ramp runs.")
 ramp_service = flag("--ramp-service", type=NAME, default="egress-proxy", help="The ramp's Service.")
+
+
+def need_linux() -> None:
+    if not ON_LINUX:
+        raise click.ClickException("`serve` and `demo` need Linux; on this system, run them in a container")
 
 
 def need_cluster(kubeconfig: Path | None, otherwise: str = "") -> None:

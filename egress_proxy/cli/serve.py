@@ -62,6 +62,7 @@ def serve(**flags: Any) -> None:
       egress-proxy serve --aliases manifests/examples --ca-dir ca
       curl --cacert ca/ca.crt --connect-to ::127.0.0.1:8443 https://pay.shop.svc/
     """
+    options.need_linux()
     options.need_one_source(flags["aliases"], flags["kubeconfig"])
     limits = Limits(**{field.name: flags.pop(field.name) for field in fields(Limits)})
     if connect := flags.pop("connect_listen"):

@@ -3,7 +3,6 @@
 import errno
 import socket
 from collections.abc import Callable
-from select import EPOLLIN
 from typing import NamedTuple
 
 import structlog
@@ -11,6 +10,7 @@ import trio
 
 from egress_proxy.connection.io.kernel_buffers import bound_unsent
 from egress_proxy.connection.io.poller import Poller
+from egress_proxy.connection.io.portable import EPOLLIN
 from egress_proxy.connection.io.socket import Socket
 from egress_proxy.listen import BACKLOG
 

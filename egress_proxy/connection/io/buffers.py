@@ -23,12 +23,13 @@ class Pipe:
     """
 
     def __init__(self) -> None:
-        self._out, self._in = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        self.ends = self._out, self._in
+        self._out, self._in = self.ends = os.pipe()
+        for end in self.ends:
+            os.set_blocking(end, False)
         try:
             fcntl.fcntl(self._in, fcntl.F_SETPIPE_SZ, CHUNK)
-        except PermissionError:
-            pass  # this user's pipes are over their quota, and the default size works too
+        except (PermissionError, AttributeError):
+            pass  # this user's pipes are over their quota, or this is not Linux; the default size works too
 
     def close(self) -> None:
         for end in self.ends:

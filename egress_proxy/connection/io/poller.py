@@ -5,7 +5,6 @@ a plain loop, and Trio gets its turn only when it has work: a task is to be star
 a timer is due, or one of Trio's own descriptors is ready.
 """
 
-import select
 from collections import deque
 from collections.abc import Callable
 from contextlib import closing
@@ -18,6 +17,7 @@ import trio
 
 from egress_proxy.connection.io.buffers import CHUNK, Pipe
 from egress_proxy.connection.io.compiled import load as compiled
+from egress_proxy.connection.io.portable import EPOLLIN, epoll
 from egress_proxy.connection.io.turns import Turns
 
 BATCH = 1024  # events at a time: enough that a quiet tenant's is among a busy one's
@@ -38,7 +38,7 @@ class Handler(Protocol):
 
 class Poller:
     def __init__(self) -> None:
-        self.epoll = select.epoll()
+        self.epoll = epoll()
         self.handlers: dict[int, Handler] = {}
         self.pipe = Pipe()
         self.now = monotonic()  # read once a batch, so that handlers need not
@@ -52,7 +52,7 @@ class Poller:
 
     async def run(self) -> None:
         """The public way, which costs a turn of Trio's loop for each batch."""
-        with self.epoll, closing(self.pipe):
+        with closing(self.epoll), closing(self.pipe):
             while True:
                 # A task that queues a step cannot end this wait, so the wait is kept short.
                 with trio.move_on_after(0 if self.turns.queued or self.due else QUEUE_PATIENCE):
@@ -67,7 +67,7 @@ class Poller:
         manager: Any = trio._core._run.GLOBAL_RUN_CONTEXT.runner.io_manager
         trios = manager._epoll
         with self.epoll, closing(self.pipe):
-            self.epoll.register(trios, select.EPOLLIN)
+            self.epoll.register(trios, EPOLLIN)
             self.handlers[trios.fileno()] = SimpleNamespace(ready=self._trio_is_ready)
             methods = {name: getattr(trios, name) for name in dir(trios) if not name.startswith("_")}
             manager._epoll = SimpleNamespace(**methods | {"poll": partial(self._serve, trios)})
@@ -79,7 +79,7 @@ class Poller:
     def _trio_is_ready(self, _: int) -> None:
         self._trios_turn = self.tasks_waiting = True
 
-    def _serve(self, trios: select.epoll | None, timeout: float, maxevents: int = -1) -> Events:
+    def _serve(self, trios: epoll | None, timeout: float, maxevents: int = -1) -> Events:
         """What Trio calls to wait. Returns Trio's own events."""
         turns, due, until = self.turns, self.due, monotonic() + timeout
         self._trios_turn = self.tasks_waiting = False

@@ -8,7 +8,6 @@ import socket
 import struct
 import termios
 from contextlib import suppress
-from select import EPOLLIN, EPOLLOUT
 from typing import Literal, Protocol
 
 import trio
@@ -18,6 +17,7 @@ from egress_proxy.connection.io.compiled.load import SocketState
 from egress_proxy.connection.io.fibers import Waiter, wait
 from egress_proxy.connection.io.kernel_buffers import bound_unread
 from egress_proxy.connection.io.poller import LONG_READ, Poller
+from egress_proxy.connection.io.portable import EPOLLIN, EPOLLOUT, TCP_INFO
 from egress_proxy.connection.io.tls import Session
 from egress_proxy.connection.io.turns import Tenant
 
@@ -195,7 +195,7 @@ class Socket(SocketState):
 
     def is_established(self) -> bool:
         """The kernel has seen no FIN or reset, read or unread. Whoever sends the first FIN gets TIME_WAIT."""
-        return not self.at_fin and self.raw.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1) == _ESTABLISHED
+        return not self.at_fin and self.raw.getsockopt(socket.IPPROTO_TCP, TCP_INFO, 1) == _ESTABLISHED
 
     def is_open(self) -> bool:
         """The other end has not ended in any way, so it is still there to read an answer."""

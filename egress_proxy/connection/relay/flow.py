@@ -9,11 +9,11 @@ calls `abort`, `end_of_file`, `attend`, and `write_stopped`, by name.
 """
 
 import errno
-from select import EPOLLERR, EPOLLHUP, EPOLLIN, EPOLLOUT
 from time import monotonic
 
 from egress_proxy.connection.io.buffers import CHUNK, Bytes, scratch
 from egress_proxy.connection.io.fibers import Waiter, wait
+from egress_proxy.connection.io.portable import EPOLLERR, EPOLLHUP, EPOLLIN, EPOLLOUT
 from egress_proxy.connection.io.socket import Socket
 from egress_proxy.connection.io.tls import Session
 from egress_proxy.connection.io.turns import STEP

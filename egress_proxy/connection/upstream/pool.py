@@ -2,7 +2,6 @@
 
 import errno
 from collections.abc import Callable, Hashable
-from select import EPOLLIN
 from time import monotonic
 
 import trio
@@ -10,6 +9,7 @@ from msgspec import Struct
 
 from egress_proxy.connection.http.http1_pooled import Trial
 from egress_proxy.connection.io.fibers import finish_batch
+from egress_proxy.connection.io.portable import EPOLLIN
 from egress_proxy.connection.io.socket import Socket
 from egress_proxy.connection.relay.flow import Flow
 from egress_proxy.connection.upstream.connect import Connector, Upstream

@@ -8,6 +8,7 @@ from functools import partial
 from egress_proxy.connection.io.fibers import current_tenant, in_trio
 from egress_proxy.connection.io.kernel_buffers import bound_unsent
 from egress_proxy.connection.io.poller import Poller
+from egress_proxy.connection.io.portable import NONBLOCKING_STREAM, SocketType
 from egress_proxy.connection.io.socket import Socket, reset_unless_closed
 from egress_proxy.connection.upstream.failures import Failures
 from egress_proxy.connection.upstream.port_range import PortRange, search_all_ports
@@ -45,7 +46,7 @@ class Dialer:
             raise Refusal(Result.CONNECT_FAILED, f"{address}: no --source-address is of its family")
         try:
             remote = Socket(
-                self._poller, raw := socket.SocketType(family, _NONBLOCKING_STREAM), address, current_tenant()
+                self._poller, raw := SocketType(family, NONBLOCKING_STREAM), address, current_tenant()
             )
             try:
                 account = remote.account = self.ports.take(address, port, remote.tenant.name, count)
@@ -104,4 +105,3 @@ def _can_leave(source: str, address: str, port: int) -> bool:
 
 
 _IP_BIND_ADDRESS_NO_PORT = 24  # linux/in.h
-_NONBLOCKING_STREAM = int(socket.SOCK_STREAM | socket.SOCK_NONBLOCK)

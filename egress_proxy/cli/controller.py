@@ -4,7 +4,7 @@ import click
 import trio
 
 from egress_proxy.cli import options
-from egress_proxy.cli.options import ENDPOINT, NAME, NAMESPACED, PATH, Parsed, flag
+from egress_proxy.cli.options import NAME, NAMESPACED, Parsed, flag
 from egress_proxy.controller.main import Controller
 from egress_proxy.controller.settings import ControllerSettings
 from egress_proxy.model.service import parse_config_map_key
@@ -31,9 +31,6 @@ from egress_proxy.report.diagnostics import diagnostics
     "--webhook-secret", type=NAME, help="Keep a certificate for it in this Secret, and its root in caBundle."
 )
 @flag("--private-paths", is_flag=True, help="Write secret paths for it, which only the API server learns.")
-@flag("--webhook", type=ENDPOINT, help="Serve the webhooks from this process instead, beside the CA's key.")
-@flag("--webhook-cert", type=PATH, metavar="DIR", help="Its tls.crt and tls.key, reloaded as they change.")
-@options.refuse_bad_aliases
 @options.resolver
 def controller(**flags: Any) -> None:
     """Sign the ramp's leaves, publish the roots, and report on aliases.
@@ -41,9 +38,5 @@ def controller(**flags: Any) -> None:
     It holds the CA's key, so it runs away from the ramp. The Helm chart sets these flags.
     """
     options.need_cluster(flags["kubeconfig"])
-    if bool(flags["webhook"]) != bool(flags["webhook_cert"]):
-        raise click.UsageError("--webhook and --webhook-cert go together")
-    if flags["refuse_bad_aliases"] and not flags["webhook"]:
-        raise click.UsageError("--refuse-bad-aliases needs --webhook, or belongs to `egress-proxy webhook`")
     with diagnostics():
         trio.run(Controller(ControllerSettings(**flags)).run)

@@ -213,9 +213,6 @@ namespace = flag("--namespace", "-n", type=NAME, default="egress-control", help=
 ca_secret = flag(
     "--ca-secret", type=NAME, default="egress-proxy-ca", help="The Secret there that holds the CA."
 )
-refuse_bad_aliases = flag(
-    "--refuse-bad-aliases", is_flag=True, help="Refuse a new Service that is bad too, instead of warning."
-)
 ramp_namespace = flag("--ramp-namespace", type=NAME, default="egress-system", help="Where the ramp runs.")
 ramp_service = flag("--ramp-service", type=NAME, default="egress-proxy", help="The ramp's Service.")
 

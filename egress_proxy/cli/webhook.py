@@ -20,7 +20,7 @@ from egress_proxy.webhook.main import Webhook, WebhookSettings
 @options.ramp_service
 @options.policy
 @flag("--trust-selector", default="", metavar="LABELS", help="The namespaces that get the roots.")
-@options.refuse_bad_aliases
+@flag("--refuse-bad-aliases", is_flag=True, help="Refuse a new Service that is bad too, instead of warning.")
 @flag(
     "--private-paths",
     " /--no-private-paths",

@@ -28,8 +28,6 @@ from egress_proxy.report.http_server import admin_routes, serve_routes
 from egress_proxy.report.metrics import Metric, Samples
 from egress_proxy.sources.cluster.api import Api, ApiError
 from egress_proxy.sources.feeds import Source, all_listed, from_policy, source_samples
-from egress_proxy.webhook.certificate import from_folder
-from egress_proxy.webhook.routes import STOP_DELAY, routes
 
 CA_PATIENCE = 5.0  # seconds for a CA to appear, before trying to make one again or reporting none
 
@@ -54,7 +52,7 @@ class Controller:
             settings.domains,
             AliasId(settings.ramp_namespace, settings.ramp_service),
             settings.ramp_account,
-            links=bool(settings.webhook or settings.external_webhook),
+            links=settings.external_webhook,
             namespace=settings.namespace,
         )
         self._signer = Signer(
@@ -80,14 +78,6 @@ class Controller:
         if self._paths:
             self._sources.append(self._paths.watch)
         self._admin = listen(*settings.admin)
-        self._webhook = None
-        if settings.webhook and settings.webhook_cert:
-            tls, followed = from_folder(settings.webhook_cert)
-            paths = routes(
-                self._reconciler, self._trust.reaches, settings.refuse_bad_aliases, lambda: self._ready
-            )
-            self._webhook = listen(*settings.webhook), paths, tls
-            self._sources.append(followed)
 
     async def run(self) -> None:
         with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
@@ -97,9 +87,6 @@ class Controller:
                 nursery.start_soon(
                     serve_routes, self._admin, admin_routes(lambda: self._ready, self._samples)
                 )
-                if self._webhook:
-                    log.info("webhook listening", address=address_of(self._webhook[0]))
-                    nursery.start_soon(serve_routes, *self._webhook)
                 for source in self._sources:
                     nursery.start_soon(source.run)
                 if self._certificate:  # it needs no CA, and Pods cannot be made without it
@@ -110,8 +97,6 @@ class Controller:
                 nursery.start_soon(self._start_reporting, nursery)
                 nursery.start_soon(self._start_writing, nursery)
                 await anext(signals)
-                if self._webhook:
-                    await trio.sleep(STOP_DELAY)
                 nursery.cancel_scope.cancel()
 
     async def _start_reporting(self, nursery: trio.Nursery) -> None:

@@ -132,7 +132,7 @@ class AliasReconciler:
     async def _judge(self, alias_id: AliasId) -> tuple[Readiness | None, float | None]:
         if not (alias := self._opted_in(alias_id)):
             return None, None
-        if not (verdict := self.verdict(alias)).ready:
+        if not (verdict := self._verdict(alias)).ready:
             return verdict, None
         origin, condition = self.facts.table.origin(alias), self._services.known[alias_id].condition
         if self._secrets.awaited(origin.id):  # the answer brings another review
@@ -152,8 +152,8 @@ class AliasReconciler:
         not_steered = f"DNS does not lead {name} to the ramp"
         was_steered = was_ready and not_steered not in seen.condition["message"]
         probe = autopath_probe(self.ramp, self._namespace, domains)
-        self._autopath = await self.reaches_ramp(probe, if_unsure=self._autopath)
-        steered = await self.reaches_ramp(self._as_a_pod_asks(name), if_unsure=was_steered)
+        self._autopath = await self._reaches_ramp(probe, if_unsure=self._autopath)
+        steered = await self._reaches_ramp(self._as_a_pod_asks(name), if_unsure=was_steered)
         before, pause = self._answers.get(alias.id, (None, 0))
         pause = min(pause * 1.5, LATEST) if steered == before else SOONEST
         self._answers[alias.id] = steered, pause
@@ -161,7 +161,7 @@ class AliasReconciler:
         if origin.mode is Mode.PASSTHROUGH and not is_address(origin.target):
             unled = f"DNS does not lead {origin.target} there"
             was_led = steered and was_steered and unled not in seen.condition["message"]
-            if await self.reaches_ramp(self._as_a_pod_asks(origin.target), if_unsure=was_led):
+            if await self._reaches_ramp(self._as_a_pod_asks(origin.target), if_unsure=was_led):
                 ways.append("by DNS")
             elif steered:
                 verdict = verdict.noting(f"its own name leads to the ramp, but {unled}")
@@ -186,7 +186,7 @@ class AliasReconciler:
         searched = self._autopath and name.count(".") < NDOTS
         return first_question(name, self._namespace, self.facts.table.domains) if searched else name
 
-    def verdict(self, alias: Alias) -> Readiness:
+    def _verdict(self, alias: Alias) -> Readiness:
         """Leaving DNS aside."""
         verdict, name = (
             readiness(self.facts, alias, self.ramp),
@@ -200,7 +200,7 @@ class AliasReconciler:
                 return Readiness("NotPermitted", f"the CA's name constraints exclude {name}")
         return (verdict.ready and self._secrets.fault(self.facts.table.origin(alias))) or verdict
 
-    async def reaches_ramp(self, name: str, if_unsure: bool = False) -> bool:
+    async def _reaches_ramp(self, name: str, if_unsure: bool) -> bool:
         service = self.facts.inside.get(self.ramp)
         try:
             return bool(service and set(await self.resolve(name)) <= set(service.addresses))

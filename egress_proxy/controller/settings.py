@@ -25,7 +25,4 @@ class ControllerSettings:
     external_webhook: bool
     webhook_secret: str | None
     private_paths: bool
-    webhook: Endpoint | None
-    webhook_cert: Path | None
-    refuse_bad_aliases: bool
     resolver: Endpoint | None

@@ -82,9 +82,6 @@ class TrustPublisher:
         copy = self._copies.known.get(self._ramp_namespace)
         return bool(copy and copy.ours)
 
-    def reaches(self, namespace: str) -> bool:
-        return namespace in self._selected.known or namespace == self._ramp_namespace
-
     async def _publish(self, namespace: str) -> float | None:
         try:
             again = await self._reconcile(namespace)
@@ -100,7 +97,7 @@ class TrustPublisher:
 
     async def _reconcile(self, namespace: str) -> float | None:
         copy, path = self._copies.known.get(namespace), config_maps(namespace)
-        if not self.reaches(namespace):
+        if namespace not in self._selected.known and namespace != self._ramp_namespace:
             self._always_immutable.discard(namespace)
             if copy and copy.ours:
                 await self._api.call("DELETE", f"{path}/{TRUST}")

@@ -9,14 +9,10 @@ from egress_proxy.report.http_server import Reply
 CATCH_UP = 0.3  # seconds for our watch to see an object that was applied just before the one under review
 
 
-def reviews(
-    kind: str, admit: Callable[[Json], Awaitable[Json]], ready: Callable[[], bool]
-) -> Callable[[bytes], Awaitable[Reply]]:
+def reviews(kind: str, admit: Callable[[Json], Awaitable[Json]]) -> Callable[[bytes], Awaitable[Reply]]:
     """A route. `admit` takes the review's request, and gives its response."""
 
     async def route(body: bytes) -> Reply:
-        if not ready():
-            return Reply(503, b"not ready\n")
         try:
             request = json.loads(body)["request"]
             response = {"uid": request["uid"], **await admit(request)}

@@ -1,7 +1,6 @@
 """What the webhook knows of the aliases."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Protocol
 
 from egress_proxy.model.alias import Alias
 from egress_proxy.model.facts import Facts, Kind
@@ -21,17 +20,7 @@ _KNOWN_HERE = (
 )  # fmt: skip
 
 
-class Aliases(Protocol):
-    facts: Facts
-    ramp: AliasId
-
-    def verdict(self, alias: Alias) -> Readiness:
-        """Leaving DNS aside."""
-
-    async def reaches_ramp(self, name: str) -> bool: ...
-
-
-class WatchedAliases:
+class Aliases:
     """What depends on the CA or on a Secret is taken from the condition that the controller wrote."""
 
     resolve: Callable[[str], Awaitable[list[str]]]
@@ -49,6 +38,7 @@ class WatchedAliases:
         self.facts.put(Kind.SERVICE, key, seen and seen.service)
 
     def verdict(self, alias: Alias) -> Readiness:
+        """Leaving DNS aside."""
         if not (verdict := readiness(self.facts, alias, self.ramp)).ready:
             return verdict
         origin = self.facts.table.origin(alias)

@@ -17,10 +17,12 @@ from egress_proxy.sources.cluster.api import Api
 from egress_proxy.sources.cluster.namespaces import watch_namespaces
 from egress_proxy.sources.feeds import Source, all_listed, from_policy, source_samples
 from egress_proxy.sources.mirror import Mirror
-from egress_proxy.webhook.aliases import WatchedAliases
-from egress_proxy.webhook.certificate import FromSecret
+from egress_proxy.webhook.aliases import Aliases
+from egress_proxy.webhook.certificate import ServingCertificate
 from egress_proxy.webhook.private_paths import PrivatePaths
-from egress_proxy.webhook.routes import STOP_DELAY, routes
+from egress_proxy.webhook.routes import routes
+
+STOP_DELAY = 3.0  # seconds; the API server calls a stopping Pod until it hears of it
 
 log = structlog.get_logger()
 
@@ -47,8 +49,8 @@ class Webhook:
         self._settings = settings
         self._ready = False
         api, ramp = Api(settings.kubeconfig), AliasId(settings.ramp_namespace, settings.ramp_service)
-        self._aliases = WatchedAliases(api, settings.domains, ramp)
-        self._certificate = FromSecret(api, settings.namespace, settings.cert_secret)
+        self._aliases = Aliases(api, settings.domains, ramp)
+        self._certificate = ServingCertificate(api, settings.namespace, settings.cert_secret)
         self._trusting = Mirror[str, bool](lambda *_: None)
         self._sources: list[Source] = [
             *self._aliases.sources,
@@ -90,9 +92,7 @@ class Webhook:
             await self._private.written.wait()
         self._ready = True
         log.info("ready")
-        paths = routes(
-            self._aliases, self._has_trust, self._settings.refuse_bad_aliases, lambda: True, self._private
-        )
+        paths = routes(self._aliases, self._has_trust, self._settings.refuse_bad_aliases, self._private)
         await serve_routes(self._listener, paths, self._certificate.context)
 
     def _has_trust(self, namespace: str) -> bool:

@@ -10,22 +10,16 @@ from egress_proxy.webhook.pods import PodWebhook
 from egress_proxy.webhook.private_paths import PrivatePaths
 from egress_proxy.webhook.services import ServiceWebhook
 
-STOP_DELAY = 3.0  # seconds; the API server calls a stopping Pod until it hears of it
-
 
 def routes(
-    aliases: Aliases,
-    has_trust: Callable[[str], bool],
-    refuses: bool,
-    ready: Callable[[], bool],
-    private: PrivatePaths | None = None,
+    aliases: Aliases, has_trust: Callable[[str], bool], refuses: bool, private: PrivatePaths | None
 ) -> Routes:
     pods, services = PodWebhook(aliases, has_trust), ServiceWebhook(aliases.facts, aliases.ramp, refuses)
     public = {
-        "/inject": reviews("Pod", pods.admit_for_anyone if private else pods.admit, ready),
-        "/validate": reviews("Service", services.admit, ready),
+        "/inject": reviews("Pod", pods.admit_for_anyone if private else pods.admit),
+        "/validate": reviews("Service", services.admit),
     }
-    return _WithPrivate(public, private, reviews("Pod", pods.admit, ready)) if private else public
+    return _WithPrivate(public, private, reviews("Pod", pods.admit)) if private else public
 
 
 class _WithPrivate(Mapping[str, Route]):

@@ -155,11 +155,7 @@ def world(lab, cluster, ramp_account, grants):
     ports = remote_ports(lab)
     rules = {"callers": {SOURCES: "shop"}, "allowHosts": list(OWN_NAMES), "otherHosts": "report"}
     policy = write_manifests(lab.folder / "policy.yaml", rules)
-    serving = VENDOR_CA.issue_cert("127.0.0.1")
-    serving.private_key_pem.write_to_path(lab.folder / "tls.key")
-    serving.cert_chain_pems[0].write_to_path(lab.folder / "tls.crt")
-    webhook = "--webhook=127.0.0.1:0", f"--webhook-cert={lab.folder}"
-    lab.control(cluster, f"--policy={policy}", "--ca-secret=agreement", *webhook)
+    lab.control(cluster, f"--policy={policy}", "--ca-secret=agreement", "--external-webhook")
     address = within(None)
     ramp = lab.serve(
         source=["--kubeconfig", ramp_account.kubeconfig, "--policy", policy],

@@ -98,7 +98,7 @@ def registered(cluster, address, **changes):
 
 
 @contextmanager
-def controller(lab, cluster, *flags):
+def webhook(lab, cluster, *flags):
     with lab.admit(cluster, CA, *flags) as process:
         yield process.wait_for_event("webhook listening")["address"]
 
@@ -108,7 +108,7 @@ def test_by_default_only_an_edit_that_spoils_a_good_alias_is_refused(lab, cluste
     annotate = "annotate", "svc", "pay", "egress-proxy/owner=a"
     spoiling = "mode=reencrpyt", "target-", "rate-limit=fast", "owner=a"
     with ExitStack() as configuration:
-        with controller(lab, cluster) as address:
+        with webhook(lab, cluster) as address:
             configuration.enter_context(registered(cluster, address))
             wait_for(lambda: kubectl(*annotate)[1], "the API server to call the webhook")
             for edit in spoiling:
@@ -133,7 +133,7 @@ def test_by_default_only_an_edit_that_spoils_a_good_alias_is_refused(lab, cluste
 
 @pytest.fixture(scope="class")
 def refusing(lab, cluster, kubectl):
-    with controller(lab, cluster, "--refuse-bad-aliases") as address, registered(cluster, address):
+    with webhook(lab, cluster, "--refuse-bad-aliases") as address, registered(cluster, address):
         wait_for(lambda: "denied the request" in kubectl(TYPO)[1], "the API server to call the webhook")
         yield
 

@@ -26,12 +26,6 @@ MOUNT = "/var/run/egress-proxy"
 DOMAIN = "svc.cluster.local"
 
 
-def issue(folder, ca):
-    certificate = ca.issue_cert("127.0.0.1")
-    certificate.private_key_pem.write_to_path(folder / "tls.key")
-    certificate.cert_chain_pems[0].write_to_path(folder / "tls.crt")
-
-
 @pytest.fixture(scope="module")
 def address(lab, cluster):
     cluster.namespace("app", {"hooked": "true"})
@@ -51,9 +45,8 @@ def address(lab, cluster):
         reencrypt("billing/private", {80: 80}, RAMP, target="remote.test"),
     ):
         cluster.create(manifest)
-    issue(lab.folder, CA)
-    controller = lab.control(cluster, "--webhook=127.0.0.1:0", f"--webhook-cert={lab.folder}")
-    return controller.wait_for_event("webhook listening")["address"]
+    lab.control(cluster, "--external-webhook")
+    return lab.admit(cluster, CA).wait_for_event("webhook listening")["address"]
 
 
 @pytest.fixture(scope="module")
@@ -306,8 +299,8 @@ def test_wait_for_links_admits_the_pod_once_the_link_is_ready(cluster, admit, fo
     wait_for(lambda: admit(waiting)[0]["kind"] == "Pod", "the Pod to be admitted")
 
 
-def post(address, body, ca=CA):
-    ca.configure_trust(context := ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
+def post(address, body):
+    CA.configure_trust(context := ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
     with closing(http.client.HTTPSConnection(address, context=context, timeout=PATIENCE)) as connection:
         connection.request("POST", "/inject", body)
         return connection.getresponse().status
@@ -316,16 +309,3 @@ def post(address, body, ca=CA):
 def test_what_is_no_review_of_a_pod_is_a_400(address):
     no_pod = json.dumps({"request": {"uid": "1", "namespace": "app", "object": None}})
     assert [post(address, body) for body in ("", "junk", "[]", "{}", no_pod)] == [400] * 5
-
-
-def test_a_new_serving_certificate_is_picked_up(lab, address):
-    def served():
-        try:
-            return post(address, "", other)
-        except ssl.SSLCertVerificationError:
-            return None
-
-    issue(lab.folder, other := trustme.CA())
-    wait_for(served, "the new certificate")
-    issue(lab.folder, other := CA)
-    wait_for(served, "the first CA's certificate")

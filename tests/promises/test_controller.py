@@ -47,11 +47,13 @@ def cluster(lab, remote):
 
 @pytest.fixture(scope="module")
 def controller(lab, cluster):
-    certificate = WEBHOOK_CA.issue_cert("127.0.0.1")
-    certificate.private_key_pem.write_to_path(lab.folder / "tls.key")
-    certificate.cert_chain_pems[0].write_to_path(lab.folder / "tls.crt")
-    webhook = "--webhook=127.0.0.1:0", f"--webhook-cert={lab.folder}"
-    return lab.control(cluster, *webhook, "--dns-configmap=kube-system/steering")
+    flags = "--external-webhook", "--webhook-secret=kept", "--dns-configmap=kube-system/steering"
+    return lab.control(cluster, *flags)
+
+
+@pytest.fixture(scope="module")
+def webhook(lab, cluster, controller):
+    return lab.admit(cluster, WEBHOOK_CA)
 
 
 @pytest.fixture(scope="module")
@@ -80,9 +82,9 @@ def test_the_stored_policy_still_requires_links(cluster, ramp):
     ]
 
 
-def review(controller, annotations):
+def review(webhook, annotations):
     """The webhook's answer about a Pod in shop."""
-    address = controller.wait_for_event("webhook listening")["address"]
+    address = webhook.wait_for_event("webhook listening")["address"]
     context = trusting(WEBHOOK_CA.cert_pem.bytes())
     manifest = pod("shop/web")
     manifest["metadata"]["annotations"] = annotations
@@ -95,12 +97,12 @@ def review(controller, annotations):
         return json.load(reply)["response"]
 
 
-def test_the_pod_annotations_and_the_variables_that_they_give(controller):
-    answer = review(controller, NAMES["admitted pod"])
+def test_the_pod_annotations_and_the_variables_that_they_give(webhook):
+    answer = review(webhook, NAMES["admitted pod"])
     assert (answer["allowed"], answer.get("warnings") or []) == (True, [])
     [env] = [it["value"] for it in json.loads(b64decode(answer["patch"])) if it["path"].endswith("/env")]
     assert lost(NAMES["injected variables"], {each["name"]: each["value"] for each in env}) == []
-    assert review(controller, NAMES["refused pod"])["allowed"] is False
+    assert review(webhook, NAMES["refused pod"])["allowed"] is False
 
 
 def test_the_steering_label_and_the_condition(cluster, controller):

@@ -44,8 +44,6 @@ egress_proxy:
     --trust-selector: {value: true, variable: EGRESS_PROXY_TRUST_SELECTOR}
     --dns-configmap: {value: true, variable: EGRESS_PROXY_DNS_CONFIGMAP}
     --dns-key: {value: true, variable: EGRESS_PROXY_DNS_KEY, default: egress-proxy.override}
-    --webhook: {value: true, variable: EGRESS_PROXY_WEBHOOK}
-    --webhook-cert: {value: true, variable: EGRESS_PROXY_WEBHOOK_CERT}
     --resolver: {value: true, variable: EGRESS_PROXY_RESOLVER}
   egress_proxy cluster-api:
     --kubeconfig: {value: true, variable: EGRESS_PROXY_KUBECONFIG}

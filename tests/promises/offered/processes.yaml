@@ -42,7 +42,6 @@ controller:
     egress_proxy_source_up: {type: gauge, labels: {source: [certificatesigningrequests, egress-proxy-ca, egress-proxy-remote-ca, namespaces, secrets, services, steered namespaces, steering, webhook certificate]}}
   events:
     admin listening: {address: string, timestamp: string, level: string}
-    webhook listening: {address: string, timestamp: string, level: string}
     ready: {timestamp: string, level: string}
 cluster-api:
   routes: [/livez, /readyz, /metrics]

@@ -170,6 +170,12 @@ def test_the_webhook_runs_where_and_how_the_controller_was_told_to():
     assert [it["metadata"]["labels"][key] for it in (ours, theirs) for key in "ab"] == ["1", "2", "1", "1"]
 
 
+def test_the_webhook_gets_its_own_variables_and_not_the_controllers():
+    ours, theirs = ({"extraEnv": [{"name": name, "value": "1"}]} for name in ("OURS", "THEIRS"))
+    assert "THEIRS" not in str(pod(render(controller=theirs), "egress-proxy-webhook"))
+    assert "OURS" in str(pod(render(webhook=ours), "egress-proxy-webhook"))
+
+
 def test_gitops_tools_are_told_to_keep_the_cas_namespace():
     assert render()["Namespace", "egress-control"]["metadata"]["annotations"] == {
         "helm.sh/resource-policy": "keep",
@@ -185,7 +191,7 @@ def admitted(objects, name):
 
 
 def test_the_ingress_policies_close_only_the_admin_ports():
-    assert "NetworkPolicy" not in {kind for kind, _ in render(ingressPolicy=None)}
+    assert "NetworkPolicy" not in {kind for kind, _ in render()}
     objects = render(ingressPolicy={"enabled": True}, ports=[443], connect={"enabled": True})
     controllers = {
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "egress-control"}},
@@ -235,7 +241,7 @@ def test_the_webhooks_certificate_can_be_supplied(source, roots, annotations):
 
 
 def test_the_connect_port_is_opt_in_and_the_network_policy_admits_it():
-    assert "3128" not in str(render(connect=None))
+    assert "3128" not in str(render())
     policy = {"otherHosts": "refuse", "namespaces": {"*": {"otherHosts": "report"}}}
     objects = render(**EVERYTHING | {"policy": policy})
     (container,) = pod(objects)["spec"]["containers"]
@@ -294,6 +300,8 @@ def test_the_number_of_workers_reaches_the_ramp(ramp, flag):
         ({"image": {"tag": 1.0}}, "put it in quotes"),
         ({"ports": []}, "ports"),
         ({"dns": None}, "schema"),
+        ({"connect": None}, "schema"),
+        ({"webhook": {"adminPort": None}}, "adminPort"),
         ({"ports": [65536]}, "ports"),
         ({"ports": [443, 20443]}, "taken by port 443"),
         ({"ports": [9901]}, "taken by the admin port"),
@@ -572,10 +580,6 @@ def test_an_upgrade_keeps_the_webhooks_roots(cluster):
     output(cluster.install(**EVERYTHING))
     assert all(theirs.items() <= hook["clientConfig"].items() for hook in hooks())
     assert "caBundle: " not in output(cluster.helm("get", "manifest", "egress-proxy", "-n", "egress-system"))
-
-    output(cluster.install(**EVERYTHING | {"webhook": {"existingSecret": "ours", "caBundle": PEM}}))
-    output(cluster.install(**EVERYTHING))
-    assert {b64decode(hook["clientConfig"]["caBundle"]).decode() for hook in hooks()} == {PEM}
 
 
 def test_only_the_cas_namespace_is_guarded(cluster):

@@ -57,7 +57,7 @@ metadata:
 
 {{/* Empty if there is none. */}}
 {{- define "egress-proxy.connectPort" -}}
-{{ if (.Values.connect).enabled }}{{ .Values.connect.port | default 3128 | int }}{{ end }}
+{{ if .Values.connect.enabled }}{{ int .Values.connect.port }}{{ end }}
 {{- end }}
 
 {{- define "egress-proxy.caSecret" -}}
@@ -71,10 +71,6 @@ metadata:
 {{/* Empty unless the controller makes the webhook's certificate. */}}
 {{- define "egress-proxy.makesWebhookSecret" -}}
 {{ if and .Values.webhook.enabled (not .Values.webhook.existingSecret) }}true{{ end }}
-{{- end }}
-
-{{- define "egress-proxy.webhookAdminPort" -}}
-{{ .Values.webhook.adminPort | default 9901 | int }}
 {{- end }}
 
 {{/* The domains that the values name, with spaces between. */}}

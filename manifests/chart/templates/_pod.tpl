@@ -90,8 +90,7 @@ volumeMounts:
 {{- with include "egress-proxy.domains" $root }}
 - {name: EGRESS_PROXY_CLUSTER_DOMAIN, value: {{ quote . }}}
 {{- end }}
-{{- $inherited := eq (last .) "webhook" | ternary $root.Values.controller.extraEnv list }}
-{{- with (index $root.Values (last .)).extraEnv | default $inherited }}
+{{- with (index $root.Values (last .)).extraEnv }}
 {{ toYaml . }}
 {{- end }}
 {{- end }}

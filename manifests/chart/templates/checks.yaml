@@ -47,7 +47,7 @@
 {{- fail "upstreamProxy.url holds a password; leave only the user there, and name a Secret in upstreamProxy.passwordSecret" }}
 {{- else if and $url (not (regexMatch `^http://([-\w.~%+]+@)?([-\w.]+|\[[0-9A-Fa-f:.]+\]):[1-9][0-9]{0,4}/?$` $url)) }}
 {{- fail "upstreamProxy.url must be http://[USER@]HOST:PORT, with USER percent-encoded" }}
-{{- else if and (.passwordSecret).name (not (contains "@" $url)) }}
+{{- else if and .passwordSecret.name (not (contains "@" $url)) }}
 {{- fail "upstreamProxy.passwordSecret needs a user in upstreamProxy.url: http://USER@HOST:PORT" }}
 {{- else if and .noProxy (not $url) }}
 {{- fail "upstreamProxy.noProxy needs upstreamProxy.url" }}
@@ -93,7 +93,7 @@
 {{- fail "webhook.caBundle must be PEM certificates and no key; use --set-file webhook.caBundle=FILE" }}
 {{- else if and .refuseBadAliases (not .enabled) }}
 {{- fail "webhook.refuseBadAliases needs webhook.enabled" }}
-{{- else if eq (int .port) (include "egress-proxy.webhookAdminPort" $ | int) }}
+{{- else if eq (int .port) (int .adminPort) }}
 {{- fail "webhook.port is taken by the admin port" }}
 {{- else if and .hostNetwork (has 10250 (list (int .port) (int .adminPort))) }}
 {{- fail "with webhook.hostNetwork, port 10250 is the kubelet's; set webhook.port and .adminPort to free ones" }}

@@ -5,11 +5,6 @@ kind: Deployment
     app.kubernetes.io/component: controller
 spec:
   replicas: {{ int $controller.replicas }}
-  {{- /* Before 0.2.0 the controller served the webhook. Such pods must stay until the webhook's own are ready. */}}
-  {{- $live := lookup "apps/v1" "Deployment" $controller.namespace "egress-proxy-controller" }}
-  {{- if contains "--webhook-cert=" (dig "spec" "template" "spec" "containers" list $live | toJson) }}
-  minReadySeconds: 20
-  {{- end }}
   strategy:
     type: RollingUpdate
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}

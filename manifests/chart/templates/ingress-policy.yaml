@@ -1,5 +1,5 @@
 {{- /* A rule with an empty `from` admits everyone, so the metrics get none without metricsFrom. */}}
-{{- $policy := .Values.ingressPolicy | default dict }}
+{{- $policy := .Values.ingressPolicy }}
 {{- if $policy.enabled }}
 {{- $control := .Values.controller.namespace -}}
 apiVersion: networking.k8s.io/v1
@@ -39,7 +39,7 @@ spec:
   ingress:
     {{- with $policy.metricsFrom }}
     - ports:
-        {{- range list "9901" (include "egress-proxy.webhookAdminPort" $) | uniq }}
+        {{- range list 9901 (int $.Values.webhook.adminPort) | uniq }}
         - port: {{ . }}
         {{- end }}
       from: {{- toYaml . | nindent 8 }}

@@ -85,11 +85,11 @@ spec:
             {{- with .url }}
             - {name: EGRESS_PROXY_UPSTREAM_PROXY, value: {{ quote . }}}
             {{- end }}
-            {{- if (.passwordSecret).name }}
+            {{- if .passwordSecret.name }}
             # The kubelet reads it, so the ramp needs no right to the Secret.
             - name: EGRESS_PROXY_UPSTREAM_PROXY_PASSWORD
               valueFrom:
-                secretKeyRef: {name: {{ quote .passwordSecret.name }}, key: {{ .passwordSecret.key | default "password" | quote }}}
+                secretKeyRef: {name: {{ quote .passwordSecret.name }}, key: {{ quote .passwordSecret.key }}}
             {{- end }}
             {{- with .noProxy }}
             - {name: EGRESS_PROXY_NO_PROXY, value: {{ join "," . | quote }}}

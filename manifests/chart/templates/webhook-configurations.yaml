@@ -1,39 +1,21 @@
-{{- /*
-Takes (list $ KIND). The caBundle to render: none where the controller has always written it, which an annotation
-records. Where an earlier revision set it, Helm would remove it, so each upgrade repeats what is there.
-*/}}
-{{- define "egress-proxy.caBundle" -}}
-{{- $webhook := (first .).Values.webhook }}
-{{- $roots := $webhook.caBundle | default "" | b64enc }}
-{{- $live := lookup "admissionregistration.k8s.io/v1" (print (last .) "WebhookConfiguration") "" "egress-proxy" }}
-{{- if not (or $webhook.existingSecret (dig "metadata" "annotations" "egress-proxy/ca-bundle-from" "" $live)) }}
-{{- range dig "webhooks" list $live }}{{ $roots = $roots | default .clientConfig.caBundle | default "" }}{{ end }}
-{{- end }}
-{{- $roots }}
-{{- end }}
-
-{{- /* Takes (list $ CA_BUNDLE). */}}
 {{- define "egress-proxy.webhookMetadata" -}}
-{{- $values := (first .).Values -}}
-{{ include "egress-proxy.metadata" (list (first .) "egress-proxy") }}
+{{ include "egress-proxy.metadata" (list . "egress-proxy") }}
   annotations:
     # Or AKS edits each namespaceSelector, and the next server-side apply conflicts with it.
     admissions.enforcer/disabled: "true"
-    {{- if not (or $values.webhook.existingSecret (last .)) }}
-    egress-proxy/ca-bundle-from: controller
-    {{- end }}
-    {{- with $values.webhook.certManagerCertificate }}
-    cert-manager.io/inject-ca-from: {{ $values.controller.namespace }}/{{ . }}
+    {{- with .Values.webhook.certManagerCertificate }}
+    cert-manager.io/inject-ca-from: {{ $.Values.controller.namespace }}/{{ . }}
     {{- end }}
 {{- end }}
 
 {{- if .Values.webhook.enabled }}
 {{- $namespace := .Values.controller.namespace }}
-{{- $roots := include "egress-proxy.caBundle" (list . "Mutating") }}
+{{- /* If empty, the controller or cert-manager writes it. */}}
+{{- $roots := .Values.webhook.caBundle | default "" | b64enc }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
-{{ include "egress-proxy.webhookMetadata" (list . $roots) }}
+{{ include "egress-proxy.webhookMetadata" . }}
 webhooks:
   {{- /* Selectors have no "or", so there is one webhook for each place that the label may be. No Pod meets both. */}}
   {{- range $job := list "private" "inject" "debug" }}
@@ -90,11 +72,10 @@ webhooks:
         {{- end }}
   {{- end }}
   {{- end }}
-{{- $roots = include "egress-proxy.caBundle" (list . "Validating") }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
-{{ include "egress-proxy.webhookMetadata" (list . $roots) }}
+{{ include "egress-proxy.webhookMetadata" . }}
 webhooks:
   {{- /* As above: in a steered namespace every ExternalName Service is ours, and no Service meets both. */}}
   {{- range list "service" "namespace" }}

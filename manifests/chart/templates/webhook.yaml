@@ -3,7 +3,7 @@
 {{- $controller := .Values.controller }}
 {{- $name := "egress-proxy-webhook" }}
 {{- $metadata := include "egress-proxy.metadata" (list . $name $controller.namespace) }}
-{{- $admin := include "egress-proxy.webhookAdminPort" . }}
+{{- $admin := int $webhook.adminPort }}
 {{- /* The shared templates look values up by component. It is placed as the controller is. */}}
 {{- $own := merge (deepCopy $webhook) (pick $controller "nodeSelector" "tolerations" "priorityClassName" "podAnnotations" "podLabels") }}
 {{- $_ := set $own "resources" ($webhook.resources | default $controller.resources) }}
@@ -23,7 +23,7 @@ kind: Deployment
 {{ $metadata }}
     app.kubernetes.io/component: webhook
 spec:
-  replicas: {{ $webhook.replicas | default 2 | int }}
+  replicas: {{ int $webhook.replicas }}
   strategy:
     type: RollingUpdate
     {{- /* On a node's network, a new pod may have nowhere to go until an old one frees its ports. */}}

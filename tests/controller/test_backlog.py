@@ -75,13 +75,13 @@ def test_a_client_is_served_though_every_request_of_the_ramp_is_throttled_once(
 ):
     relay = lab.add(ApiRelay(cluster, tmp_path, ramp_account.token))
     relay.throttles = lambda *request: relay.requests.count(request) == 1
-    cluster.create(secret("shop/throttled", X_Key="key"))
+    cluster.create(secret("shop/throttled", X_Key="a key that is long enough"))
     ports = {443: remote.port}
     cluster.create(reencrypt("shop/throttled", ports, RAMP, target="remote.test", credentials="throttled"))
     with lab.control(cluster), lab.serve_cluster(relay.kubeconfig, own_ca=False, wait=False) as ramp:
         ramp.wait_for_event("ready", timeout=60)
         served_leaf(ramp, "throttled", stored(cluster)["ca.crt"])
-        assert remote.requests[-1]["x-key"] == "key"
+        assert remote.requests[-1]["x-key"] == "a key that is long enough"
         assert not ramp.events("cannot watch; keeping what is known")
     assert relay.requests.count(("POST", f"{CSRS}?")) == 2
     cluster.delete(reencrypt("shop/throttled"))

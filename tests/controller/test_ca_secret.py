@@ -84,8 +84,7 @@ def test_a_bad_ca_is_refused_with_its_cause_and_not_replaced(cluster, waiting):
         (FILES | {"ca.crt": other["ca.crt"]}, "not issued by a root"),
         (FILES | {"tls.crt": b"words"}, "not a PEM certificate"),
         (ca_files(intermediate_days=-0.001)[0], "expired"),
-        (altered_ca("ca.crt", x509.SubjectKeyIdentifier), "no subject key identifier"),
-        (altered_ca("tls.crt", x509.AuthorityKeyIdentifier), "no authority key identifier"),
+        (altered_ca("ca.crt", x509.BasicConstraints, x509.BasicConstraints(True, 0), True), "path length"),
     ]:
         assert cause in complaint_about(cluster, waiting, files)
         assert not waiting.ready()
@@ -157,7 +156,8 @@ def test_no_new_ca_is_made_while_pods_trust_one_whose_secret_is_missing(lab, clu
     controller.terminate()
     controller.exit_code()
     cluster.create(service("shop/needs-no-ca", None, RAMP, target="remote.test"))
-    with lab.control(cluster, "--ca-secret=mislaid", wait=False) as forgetful:
+    hurried = {"controller.main.CA_PATIENCE": 0.2}
+    with lab.control(cluster, "--ca-secret=mislaid", wait=False, constants=hurried) as forgetful:
         assert "restore" in forgetful.wait_for_event("Pods trust a CA whose Secret is missing")["cure"]
         wait_for_reason(cluster, "undamaged", "NoCA")
         wait_for_reason(cluster, "needs-no-ca", "Ready")

@@ -39,6 +39,8 @@ def exchanges(draw):
     asked = b"%s /a?b HTTP/1.1\r\n%sHost: %s\r\n" % (method, draw(fields), HOST)
     asked += b"\r\n" if method in (b"GET", b"HEAD") else b"".join(draw(bodies()))
     status, (end, body) = draw(st.sampled_from([200, 200, 204, 304, 404])), draw(bodies())
+    if status in (204, 304) and b"chunked" in end:  # the ramp drops that header; see test_odd_http1.py
+        end = b"\r\n"
     hints = b"HTTP/1.1 103 Early Hints\r\n\r\n" * draw(st.integers(0, 2))
     answer = hints + b"HTTP/1.1 %d X\r\n" % status + draw(fields) + end
     return asked, answer + (b"" if method == b"HEAD" or status in (204, 304) else body)

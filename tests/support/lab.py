@@ -79,7 +79,7 @@ class Lab(ExitStack):
         webhook.wait_for_event("ready")
         return webhook
 
-    def control(self, cluster, *flags, wait=True):
+    def control(self, cluster, *flags, wait=True, **options):
         """A ready controller. Those that run together must agree, so end each with `with`."""
         folder = Path(tempfile.mkdtemp(prefix="controller-", dir=self.folder))
         arguments = [
@@ -89,7 +89,7 @@ class Lab(ExitStack):
             "--cluster-domain=cluster.local",
             *flags,
         ]
-        controller = self.enter_context(Proxy(folder, arguments, command="controller"))
+        controller = self.enter_context(Proxy(folder, arguments, command="controller", **options))
         if wait:
             controller.wait_for_event("ready")
         return controller

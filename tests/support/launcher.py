@@ -1,5 +1,6 @@
 """Starts `egress-proxy` by forking a process that has imported it already, which saves a second each time."""
 
+import ctypes
 import multiprocessing
 import os
 import re
@@ -11,6 +12,8 @@ from multiprocessing.reduction import DupFd
 COMMAND = [sys.executable, "-m", "egress_proxy"]
 # Python and OpenSSL read these as they start, and a limit on memory is weighed against a process's own.
 _NEEDS_NEW_PYTHON = re.compile("PYTHON|OPENSSL|SSL_CERT|--memory-limit").search
+# Or each test that reads the access log would wait for its line.
+_USUAL_CONSTANTS = {"report.lines.GATHER": 0.002}
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(["__main__", "tests.support.preloaded"])
@@ -23,8 +26,10 @@ def launch(arguments, env, stdout, stderr, *, fresh=False, constants=None):
         assert not constants
         streams = {"stdin": subprocess.DEVNULL, "stdout": stdout, "stderr": stderr}
         return subprocess.Popen([*COMMAND, *arguments], env=env, **streams)
-    outputs = _Descriptor(stdout), _Descriptor(stderr)
-    return Forked(_context.Process(target=_run, args=(arguments, env, outputs, constants or {})))
+    outputs, constants = (_Descriptor(stdout), _Descriptor(stderr)), _USUAL_CONSTANTS | (constants or {})
+    with open("/proc/thread-self/ns/net") as network:
+        given = arguments, env, outputs, _Descriptor(network), constants
+        return Forked(_context.Process(target=_run, args=given))
 
 
 class Forked:
@@ -60,7 +65,15 @@ def _detach(duplicate):
     return duplicate.detach()
 
 
-def _run(arguments, env, outputs, constants):
+def _join(network):
+    """A fork starts in the fork server's network namespace, and a test may have made one of its own."""
+    if not os.path.samestat(os.fstat(network), os.stat("/proc/self/ns/net")):
+        assert ctypes.CDLL(None).setns(network, 0) == 0
+    os.close(network)
+
+
+def _run(arguments, env, outputs, network, constants):
+    _join(network)
     for number, descriptor in enumerate(outputs, 1):
         os.dup2(descriptor, number)
         os.close(descriptor)

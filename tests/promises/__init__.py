@@ -1,1 +1,1 @@
-"""What the release eef2d77 offered keeps working, and what it stored still opens. See README.md."""
+"""What the releases offered keeps working, and what they stored still opens. See README.md."""

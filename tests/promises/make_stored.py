@@ -1,4 +1,4 @@
-"""`python -m tests.promises.make_stored CHECKOUT FOLDER` has a release write the files that are in stored/.
+"""`python -m tests.promises.make_stored CHECKOUT FOLDER` has a release write its folder of stored/.
 
 CHECKOUT is a checkout of that release, installed in its own .venv. This needs helm, etcd and kube-apiserver.
 """
@@ -25,7 +25,8 @@ from datetime import timedelta
 from egress_proxy.certs import profiles
 from egress_proxy.cli import main
 profiles.BACKDATE = timedelta(days=3653)
-profiles.make_root.__defaults__ = profiles.make_intermediate.__defaults__ = (timedelta(days=200 * 365),)
+for make in profiles.make_root, profiles.make_intermediate:
+    make.__defaults__ = (timedelta(days=200 * 365), *make.__defaults__[1:])
 main()
 """
 DOMAINS = "--cluster-domain=cluster.local", "--cluster-domain=corp.test"
@@ -35,6 +36,8 @@ POLICY = {
     "allowHosts": ["remote.test", "*.remote.test"],
     "allowRanges": ["127.0.0.0/29"],
     "denyRanges": ["127.0.0.2/32"],
+    "logRequests": False,
+    "otherHosts": "refuse",
     "callers": {
         "127.1.0.0/16": "shop",
         "127.2.0.0/16": "bank",
@@ -45,6 +48,7 @@ POLICY = {
         "shop": {"allowRanges": ["127.0.0.9/32"], "exportsTo": ["bank"], "requireLinks": True},
         "bank": {"allowHosts": ["*.remote.test"]},
         "full": {"maxConnections": 0},
+        "*": {"logRequests": False, "otherHosts": "report"},
     },
 }
 

@@ -1,10 +1,11 @@
-"""The release's data, and how it is compared with what we offer now."""
+"""The releases' data, and how it is compared with what we offer now."""
 
 import shutil
 from pathlib import Path
 
 import yaml
 
+RELEASES = "0.1.0", "0.2.0"
 OFFERED, STORED = (Path(__file__).parent / name for name in ("offered", "stored"))
 
 
@@ -22,9 +23,9 @@ def lost(then, now, path=""):
     return [] if then == now else [f"{path}was {then!r}, is {now!r}"]
 
 
-def copy_of_ca(name, destination):
+def copy_of_ca(release, name, destination):
     """With the modes that the release gave its keys, which git does not keep."""
-    shutil.copytree(STORED / "test-only-ca" / name, destination)
+    shutil.copytree(STORED / release / "test-only-ca" / name, destination)
     for key in destination.rglob("*.key"):
         key.chmod(0o600)
     return destination

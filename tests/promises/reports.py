@@ -4,7 +4,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.promises.released import lost, offered
 
-_TYPES = {str: "string", int: "number", float: "number", list: "list", type(None): None}
+_TYPES = {str: "string", bool: "boolean", int: "number", float: "number", list: "list", type(None): None}
 
 
 def metrics(process):

@@ -1,12 +1,14 @@
-"""CA folders that the release made: as `ca init` left one, and after two steps of a rotation."""
+"""CA folders that each release made: as `ca init` left one, and after two steps of a rotation."""
 
 import pytest
 
-from tests.promises.released import copy_of_ca, files_in
+from tests.promises.released import RELEASES, copy_of_ca, files_in
 from tests.support.authorities import ca, certificates, served_leaf, trusting
 from tests.support.clients import connect_tls
 from tests.support.messages import get
 from tests.support.services import reencrypt
+
+pytestmark = pytest.mark.parametrize("release", RELEASES)
 
 
 def serve(lab, remote, folder):
@@ -15,8 +17,8 @@ def serve(lab, remote, folder):
 
 
 @pytest.mark.parametrize("stage", ["initialised", "added", "switched"])
-def test_it_signs_for_both_its_domains_and_is_left_as_it_was(lab, remote, tmp_path, stage):
-    folder = copy_of_ca(stage, tmp_path / "ca")
+def test_it_signs_for_both_its_domains_and_is_left_as_it_was(lab, remote, tmp_path, release, stage):
+    folder = copy_of_ca(release, stage, tmp_path / "ca")
     before = files_in(folder)
     with serve(lab, remote, folder) as proxy:
         leaf = served_leaf(proxy, "pay", before["ca.crt"])
@@ -26,8 +28,8 @@ def test_it_signs_for_both_its_domains_and_is_left_as_it_was(lab, remote, tmp_pa
     assert before.items() <= files_in(folder).items()
 
 
-def test_its_offline_key_renews_it(tmp_path):
-    folder = copy_of_ca("initialised", tmp_path / "ca")
+def test_its_offline_key_renews_it(tmp_path, release):
+    folder = copy_of_ca(release, "initialised", tmp_path / "ca")
     before = files_in(folder)
     ca("renew", folder, "--root-key", folder / "offline/root.key")
     after = files_in(folder)
@@ -36,8 +38,8 @@ def test_its_offline_key_renews_it(tmp_path):
     certificates(after["tls.crt"])[0].verify_directly_issued_by(certificates(before["ca.crt"])[0])
 
 
-def test_a_rotation_that_the_release_began_can_be_finished(tmp_path):
-    folder = copy_of_ca("added", tmp_path / "ca")
+def test_a_rotation_that_the_release_began_can_be_finished(tmp_path, release):
+    folder = copy_of_ca(release, "added", tmp_path / "ca")
     before = files_in(folder)
     ca("rotate", "switch", folder)
     ca("rotate", "drop", folder)

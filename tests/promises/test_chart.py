@@ -9,11 +9,12 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.promises.released import STORED, lost, offered
+from tests.promises.released import RELEASES, STORED, lost, offered
 from tests.support.programs import need
 
 CHART = Path(__file__).parents[2] / "manifests/chart"
 VALUES = offered("chart-values")
+SWITCHED_FIRST = {"webhook.enabled": ["--set=webhook.refuseBadAliases=false"]}  # or the chart refuses
 
 
 def render(values, *options):
@@ -53,14 +54,16 @@ def test_each_switch_changes_the_manifests():
     values = VALUES["everything"]
     usual = render(values)
     assert render(values) == usual, "with something random in it, every switch would seem to work"
-    switches = [(path, value) for path, value in leaves(values) if isinstance(value, bool)]
-    assert [
-        path for path, on in switches if render(values, f"--set={path}={json.dumps(not on)}") == usual
-    ] == []
+    for path, on in leaves(values):
+        if isinstance(on, bool):
+            alone = SWITCHED_FIRST.get(path, ())
+            before = render(values, *alone) if alone else usual
+            assert render(values, *alone, f"--set={path}={json.dumps(not on)}") != before, path
 
 
-def test_a_whole_copy_of_the_released_defaults_works_and_so_does_use_as_a_subchart():
-    values = offered("chart-defaults") | {"global": {"team": "network"}, "enabled": True}
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_whole_copy_of_the_released_defaults_works_and_so_does_use_as_a_subchart(release):
+    values = offered(f"chart-defaults-{release}") | {"global": {"team": "network"}, "enabled": True}
     objects = objects_in(render(values))
     names = [f"{each['kind']}/{each['metadata']['name']}" for each in objects]
     assert lost(offered("cluster")["chart objects"], names) == []
@@ -70,8 +73,15 @@ def test_a_whole_copy_of_the_released_defaults_works_and_so_does_use_as_a_subcha
         assert any(wanted in hook[selector]["matchExpressions"] for hook in hooks)
 
 
+def test_no_alert_has_gone():
+    rules = [each for each in objects_in(render(VALUES["everything"])) if each["kind"] == "PrometheusRule"]
+    names = [rule["alert"] for each in rules for group in each["spec"]["groups"] for rule in group["rules"]]
+    assert lost(offered("cluster")["alerts"], names) == []
+
+
 @pytest.mark.parametrize(
-    "policy", [*offered("policies"), yaml.safe_load((STORED / "policy.yaml").read_text())]
+    "policy",
+    [*offered("policies"), *(yaml.safe_load((STORED / it / "policy.yaml").read_text()) for it in RELEASES)],
 )
 def test_a_policy_reaches_the_pods_whole(policy):
     objects = objects_in(render(VALUES["everything"] | {"policy": policy}))

@@ -1,4 +1,4 @@
-"""Against a real API server: the release's CA Secret, and what the controller and the agent offer."""
+"""Against a real API server: the releases' CA Secrets, and what the other processes offer."""
 
 import http.client
 import json
@@ -9,7 +9,7 @@ import pytest
 import trustme
 import yaml
 
-from tests.promises.released import STORED, lost, offered
+from tests.promises.released import RELEASES, STORED, lost, offered
 from tests.promises.reports import lost_from
 from tests.support.authorities import ca, certificates, published, served_leaf, stored, trusting
 from tests.support.control_plane import ControlPlane
@@ -23,8 +23,8 @@ NAMES = offered("cluster")
 WEBHOOK_CA = trustme.CA()
 
 
-def released_secret(stage):
-    return yaml.safe_load((STORED / f"test-only-ca/secret-{stage}.yaml").read_text())
+def released_secret(stage, release=RELEASES[0]):
+    return yaml.safe_load((STORED / release / f"test-only-ca/secret-{stage}.yaml").read_text())
 
 
 def files_of(secret):
@@ -36,9 +36,10 @@ def cluster(lab, remote):
     (folder := lab.folder / "cluster").mkdir()
     cluster = lab.add(ControlPlane(folder)).start()
     ports = [{"name": f"port-{port}", "port": port} for port in (80, 443)]
+    ports.append({"name": "connect", "port": 3128})
     cluster.create(core("Service", "egress-system/egress-proxy", spec={"ports": ports}))
     cluster.create(released_secret("made"))
-    for name in "pay", "rotated":
+    for name in "pay", *(f"rotated-{number}" for number in range(len(RELEASES))):
         cluster.create(
             reencrypt(f"shop/{name}", {443: remote.port, 80: remote.port}, RAMP, target="remote.test")
         )
@@ -61,7 +62,7 @@ def ramp(lab, cluster, controller):
     """Under the stored policy, with leaves from the controller."""
     rules = [("", resource, "get list watch") for resource in ("services", "pods", "configmaps")]
     account = cluster.account("egress-system", "egress-proxy", *rules, ASKING)
-    source = ["--kubeconfig", account.kubeconfig, "--policy", STORED / "policy.yaml"]
+    source = ["--kubeconfig", account.kubeconfig, "--policy", STORED / RELEASES[0] / "policy.yaml"]
     return lab.serve(source=source, own_ca=False)
 
 
@@ -82,27 +83,44 @@ def test_the_stored_policy_still_requires_links(cluster, ramp):
     ]
 
 
-def review(webhook, annotations):
-    """The webhook's answer about a Pod in shop."""
+def review(webhook, manifest, annotations):
+    """The webhook's answer about an object in shop."""
     address = webhook.wait_for_event("webhook listening")["address"]
     context = trusting(WEBHOOK_CA.cert_pem.bytes())
-    manifest = pod("shop/web")
     manifest["metadata"]["annotations"] = annotations
-    request = {"uid": "1", "namespace": "shop", "object": manifest}
+    request = {"uid": "1", "operation": "CREATE", "namespace": "shop", "object": manifest}
     body = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request}
     with closing(http.client.HTTPSConnection(address, context=context, timeout=PATIENCE)) as connection:
-        connection.request("POST", NAMES["webhook route"], json.dumps(body))
+        connection.request("POST", NAMES["webhook routes"][manifest["kind"]], json.dumps(body))
         reply = connection.getresponse()
         assert reply.status == 200
         return json.load(reply)["response"]
 
 
-def test_the_pod_annotations_and_the_variables_that_they_give(webhook):
-    answer = review(webhook, NAMES["admitted pod"])
+def injected(webhook, annotations):
+    """The variables that such a Pod gets."""
+    answer = review(webhook, pod("shop/web"), annotations)
     assert (answer["allowed"], answer.get("warnings") or []) == (True, [])
-    [env] = [it["value"] for it in json.loads(b64decode(answer["patch"])) if it["path"].endswith("/env")]
-    assert lost(NAMES["injected variables"], {each["name"]: each["value"] for each in env}) == []
-    assert review(webhook, NAMES["refused pod"])["allowed"] is False
+    changes = [it for it in json.loads(b64decode(answer["patch"])) if it["path"].endswith("/env")]
+    return {each["name"]: each["value"] for change in changes for each in change["value"]}
+
+
+def test_the_pod_annotations_and_the_variables_that_they_give(webhook):
+    assert lost(NAMES["injected variables"], injected(webhook, NAMES["admitted pod"])) == []
+    assert injected(webhook, NAMES["skipped pod"]) == {}
+    assert review(webhook, pod("shop/web"), NAMES["refused pod"])["allowed"] is False
+
+
+def test_the_proxy_variables(webhook):
+    variables = injected(webhook, NAMES["proxied pod"])
+    assert (lost(NAMES["proxy variables"], variables), "SSL_CERT_FILE" in variables) == ([], False)
+    for name in NAMES["lists of direct names"]:
+        assert lost(NAMES["direct names"], variables[name].split(",")) == []
+
+
+def test_a_new_service_that_is_bad_gets_a_warning(webhook):
+    answer = review(webhook, service("shop/new"), {"egress-proxy/mode": "neither"})
+    assert (answer["allowed"], "neither" in answer["warnings"][0]) == (True, True)
 
 
 def test_the_steering_label_and_the_condition(cluster, controller):
@@ -114,8 +132,8 @@ def test_the_steering_label_and_the_condition(cluster, controller):
     wait_for(lambda: "plain" in str((cluster.get(snippet) or {}).get("data")), "the alias in the snippet")
 
 
-def test_the_controllers_routes_metrics_and_events(controller):
-    assert lost_from(controller, "controller") == []
+def test_routes_metrics_and_events(controller, webhook):
+    assert lost_from(controller, "controller") + lost_from(webhook, "webhook") == []
 
 
 def test_the_cluster_api_agents_routes_metrics_and_events(cluster, tmp_path):
@@ -125,19 +143,22 @@ def test_the_cluster_api_agents_routes_metrics_and_events(cluster, tmp_path):
         assert lost_from(agent, "cluster-api") == []
 
 
-def test_a_rotation_that_the_release_began_can_be_finished(cluster, ramp):
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_rotation_that_a_release_began_can_be_finished(cluster, ramp, release):
     """Last, because it replaces the root."""
 
     def publishes(roots):
         wait_for(lambda: published(cluster, "shop") and certificates(published(cluster, "shop")) == roots)
 
-    added = released_secret("added")
+    made, added = released_secret("made", release), released_secret("added", release)
     files = files_of(added)
     old, new = certificates(files["ca.crt"])
+    cluster.patch(made, made)
+    publishes([old])
     cluster.patch(added, added)
     publishes([old, new])
     for step in "switch", "drop":
         ca("rotate", step, "--kubeconfig", cluster.kubeconfig)
     publishes([new])
-    leaf = served_leaf(ramp, "rotated", published(cluster, "shop"))
+    leaf = served_leaf(ramp, f"rotated-{RELEASES.index(release)}", published(cluster, "shop"))
     leaf.verify_directly_issued_by(certificates(files["next.crt"])[0])

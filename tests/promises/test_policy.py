@@ -1,8 +1,8 @@
-"""A policy file that the release's chart wrote still means the same. test_controller.py has requireLinks."""
+"""A policy that a release's chart wrote still means the same. test_controller.py has requireLinks."""
 
 import pytest
 
-from tests.promises.released import STORED, offered
+from tests.promises.released import RELEASES, STORED, offered
 from tests.support.clients import new_source
 from tests.support.proxy import run, write_manifests
 from tests.support.remotes import HttpRemote
@@ -10,8 +10,8 @@ from tests.support.services import reencrypt
 from tests.support.tenants import visit
 
 
-@pytest.fixture(scope="module")
-def proxy(lab, remote):
+@pytest.fixture(scope="module", params=RELEASES)
+def proxy(request, lab, remote):
     lab.dns.records |= {"denied.remote.test": ["127.0.0.2"], "ninth.remote.test": ["127.0.0.9"]}
     ninth = lab.add(HttpRemote(address=("127.0.0.9", 0)))
     ports = {80: remote.port}
@@ -24,7 +24,7 @@ def proxy(lab, remote):
         reencrypt("bank/pay", ports),
         reencrypt("full/pay", ports),
         allow=None,
-        flags=["--policy", STORED / "policy.yaml"],
+        flags=["--policy", STORED / request.param / "policy.yaml"],
     )
 
 
@@ -50,5 +50,5 @@ def test_each_key_has_its_effect(proxy, key, caller, alias, result):
 def test_every_key_and_keyword_is_accepted(tmp_path):
     for number, policy in enumerate(offered("policies")):
         write_manifests(tmp_path / f"{number}.yaml", policy)
-    result = run("check", tmp_path, STORED / "policy.yaml")
+    result = run("check", tmp_path, *STORED.glob("*/policy.yaml"))
     assert (result.returncode, "a policy" in result.stdout) == (0, True), result.stdout + result.stderr

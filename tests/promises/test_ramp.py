@@ -18,7 +18,7 @@ from tests.support.tenants import NOBODY, visit
 
 LOG = offered("access-log")
 PAY = "pay.shop.svc"
-FULL, SYSTEM = "127.4.0.0/16", "127.5.0.0/16"
+FULL, SYSTEM, LOGGED = "127.4.0.0/16", "127.5.0.0/16", "127.6.0.0/16"
 PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0"  # with an empty SETTINGS frame
 STARTUP = b"\0\0\0\x10\0\x03\0\0user\0a\0\0"  # how a PostgreSQL client opens in the clear
 
@@ -38,8 +38,8 @@ def played_h2(lab):
 def proxy(lab, remote, played, played_h2):
     lab.dns.records["closed.remote.test"] = ["127.0.0.2"]
     policy = {
-        "callers": {SOURCES: "shop", FULL: "full", SYSTEM: "kube-system"},
-        "namespaces": {"full": {"maxConnections": 0}},
+        "callers": {SOURCES: "shop", FULL: "full", SYSTEM: "kube-system", LOGGED: "logged"},
+        "namespaces": {"full": {"maxConnections": 0}, "logged": {"logRequests": True}},
     }
     web = {80: remote.port, 443: remote.port}
     return lab.serve(
@@ -56,6 +56,7 @@ def proxy(lab, remote, played, played_h2):
         reencrypt("shop/dead", {80: lab.add(DeadPort()).port}),
         reencrypt("shop/impostor", {80: lab.add(HttpRemote(["other.test"])).port}),
         reencrypt("bank/pay", web),
+        reencrypt("logged/pay", web),
         reencrypt("kube-system/pay", web),
         ports=(443, 80, 5432, 7000),
         allow="127.0.0.1/32",
@@ -149,6 +150,12 @@ def test_the_fields_keep_their_types(proxy):
     assert lost(LOG["fields"], types(proxy.logged(curl(proxy, f"https://{PAY}/")))) == []
 
 
+def test_a_requests_fields_keep_their_types(proxy):
+    with connect(proxy, source=new_source(LOGGED)) as client:
+        get(client, "pay.logged.svc")
+    assert lost(LOG["request fields"], types(proxy.wait_for_line(1, event="request"))) == []
+
+
 def test_modes_and_protocols_keep_their_names(proxy, played, played_h2):
     clients = [curl(proxy, f"https://{name}.shop.svc/") for name in ("pay", "passed")]
     with connect_tls(proxy, "h2.shop.svc", alpn=["h2"]) as client, played_through(client, played_h2, PREFACE):
@@ -160,8 +167,9 @@ def test_modes_and_protocols_keep_their_names(proxy, played, played_h2):
     assert lost(LOG["values"], {field: [line[field] for line in logged] for field in LOG["values"]}) == []
 
 
-def test_routes_metrics_and_events(proxy):
+def test_routes_metrics_and_events(proxy, played):
     with connect_tls(proxy, PAY) as client:
         assert get(client, PAY).status == 200
     proxy.logged(client)
-    assert lost_from(proxy, "serve") == []
+    with connect(proxy) as client, played_through(client, played, request("played.shop.svc")):  # unanswered
+        assert lost_from(proxy, "serve") == []

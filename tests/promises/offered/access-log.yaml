@@ -1,5 +1,7 @@
 # With their types in the line of a request that went well, from a caller that is no Pod.
 fields:
+  event: string
+  connection: string
   time: string
   result: string
   detail: null
@@ -12,8 +14,24 @@ fields:
   caller_address: string
   caller_namespace: string
   caller_pod: null
+  reused: boolean
+  requests: number
   bytes_up: number
   bytes_down: number
+  duration_ms: number
+request fields:
+  event: string
+  connection: string
+  time: string
+  alias: string
+  caller_address: string
+  caller_namespace: string
+  caller_pod: null
+  method: string
+  path: string
+  status: number
+  grpc_status: null
+  result: string
   duration_ms: number
 values:
   mode: [passthrough, reencrypt]

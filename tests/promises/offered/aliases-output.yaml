@@ -1,5 +1,7 @@
-# What `aliases -o json` printed for annotations.yaml, by alias.
-bank/imported: {alias: bank/imported, remote: pay.remote.test, mode: reencrypt, ready: true, problem: null}
-shop/db: {alias: shop/db, remote: db.remote.test, mode: passthrough, ready: true, problem: null}
-shop/pay: {alias: shop/pay, remote: pay.remote.test, mode: reencrypt, ready: true, problem: null}
-shop/plain: {alias: shop/plain, remote: plain.remote.test, mode: passthrough, ready: true, problem: null}
+# What `aliases -o json` printed for annotations.yaml, by alias, less its sentence for people.
+bank/imported: {alias: bank/imported, remote: pay.remote.test, mode: reencrypt, ready: true, problem: null, ports: [], callers: ['*'], allow_namespaces: [], allow_requests: null, rate_limit: null, pool: true, remote_tls: modern, log_requests: false, credentials: null, client_cert: null, fallbacks: null}
+shop/db: {alias: shop/db, remote: db.remote.test, mode: passthrough, ready: true, problem: null, ports: [{port: 5432, target_port: 15432}], callers: ['*'], allow_namespaces: ['*'], allow_requests: null, rate_limit: null, pool: true, remote_tls: modern, log_requests: false, credentials: null, client_cert: null, fallbacks: null}
+shop/pay: {alias: shop/pay, remote: pay.remote.test, mode: reencrypt, ready: true, problem: null, ports: [], callers: ['*'], allow_namespaces: [bank, ops], allow_requests: null, rate_limit: null, pool: true, remote_tls: modern, log_requests: false, credentials: null, client_cert: null, fallbacks: null}
+shop/plain: {alias: shop/plain, remote: plain.remote.test, mode: passthrough, ready: true, problem: null, ports: [], callers: ['*'], allow_namespaces: [], allow_requests: null, rate_limit: null, pool: true, remote_tls: modern, log_requests: false, credentials: null, client_cert: null, fallbacks: null}
+shop/usual: {alias: shop/usual, remote: us.remote.test, mode: reencrypt, ready: true, problem: null, ports: [], callers: ['*'], allow_namespaces: [], allow_requests: null, rate_limit: 600/m, pool: true, remote_tls: modern, log_requests: false, credentials: login, client_cert: null, fallbacks: null}
+shop/vendor: {alias: shop/vendor, remote: us.remote.test, mode: reencrypt, ready: true, problem: null, ports: [], callers: ['*'], allow_namespaces: [], allow_requests: [GET /v1/*, POST /v1/charges], rate_limit: 100/s, pool: false, remote_tls: legacy, log_requests: false, credentials: token, client_cert: identity, fallbacks: [eu.remote.test]}

@@ -1,4 +1,4 @@
-# Every annotation of a Service, and every keyword that one takes.
+# Every annotation of a Service or a Secret, and every keyword that one takes. The key is a test key, and public.
 ---
 apiVersion: v1
 kind: Service
@@ -75,3 +75,74 @@ data:
     MAoGCCqGSM49BAMCA0kAMEYCIQCe4Et95ClByoGEmjH5o0ESv7t24yIuSaTGmK+D
     0xGT4QIhAPu8s7pTCp0jCBCPK5Z0eoVJP4FfKgPoQLUYGLOzpim5
     -----END CERTIFICATE-----
+---
+apiVersion: v1
+kind: Service
+metadata:
+  namespace: shop
+  name: vendor
+  annotations:
+    egress-proxy/mode: reencrypt
+    egress-proxy/remote-tls: legacy
+    egress-proxy/pool: "false"
+    egress-proxy/allow-requests: GET /v1/*, POST /v1/charges
+    egress-proxy/rate-limit: 100/s
+    egress-proxy/credentials: token
+    egress-proxy/client-cert: identity
+    egress-proxy/fallbacks: eu.remote.test
+spec:
+  type: ExternalName
+  externalName: us.remote.test
+---
+apiVersion: v1
+kind: Service
+metadata:
+  namespace: shop
+  name: usual
+  annotations:
+    egress-proxy/mode: reencrypt
+    egress-proxy/remote-tls: modern
+    egress-proxy/pool: "true"
+    egress-proxy/rate-limit: 600/m
+    egress-proxy/credentials: login
+spec:
+  type: ExternalName
+  externalName: us.remote.test
+---
+apiVersion: v1
+kind: Secret
+metadata: {namespace: shop, name: token, annotations: {egress-proxy/hosts: "us.remote.test, eu.remote.test"}}
+stringData: {Authorization: Bearer test-only}
+---
+apiVersion: v1
+kind: Secret
+metadata: {namespace: shop, name: login, annotations: {egress-proxy/hosts: us.remote.test}}
+type: kubernetes.io/basic-auth
+stringData: {username: shop, password: test-only}
+---
+apiVersion: v1
+kind: Secret
+metadata: {namespace: shop, name: identity, annotations: {egress-proxy/hosts: "*.remote.test"}}
+type: kubernetes.io/tls
+stringData:
+  tls.crt: |
+    -----BEGIN CERTIFICATE-----
+    MIICMDCCAdWgAwIBAgIUEwu0l78UruaDR+jTUbqx5g8UkIEwCgYIKoZIzj0EAwIw
+    QDEXMBUGA1UECgwOdHJ1c3RtZSB2MS4yLjExJTAjBgNVBAsMHFRlc3RpbmcgQ0Eg
+    I3hVOWNMcFdVVjBlZi1UMkYwIBcNMTYwMTAxMDAwMDAwWhgPMjIyNjAxMDEwMDAw
+    MDBaMEIxFzAVBgNVBAoMDnRydXN0bWUgdjEuMi4xMScwJQYDVQQLDB5UZXN0aW5n
+    IGNlcnQgI1VDSUhQV1VzcmdVazhkQUQwWTATBgcqhkjOPQIBBggqhkjOPQMBBwNC
+    AATi3ORO0/zJjrx0b10KId8zvjHp7yUElBgEb4uNfbqyizkPfLKthAjPQiIdtdog
+    e5pmmkfC7s36fg2BRJEd83Alo4GoMIGlMB0GA1UdDgQWBBQN7Q0OiQLqt0Ux3eoD
+    dlZnFqjMlTAMBgNVHRMBAf8EAjAAMB8GA1UdIwQYMBaAFLwY7a6AeYlF87hU/AFO
+    ytYw27zZMBkGA1UdEQEB/wQPMA2CC2NsaWVudC50ZXN0MA4GA1UdDwEB/wQEAwIF
+    oDAqBgNVHSUBAf8EIDAeBggrBgEFBQcDAgYIKwYBBQUHAwEGCCsGAQUFBwMDMAoG
+    CCqGSM49BAMCA0kAMEYCIQDUdvCiT+/PtE5esRr5KAJX3mehzWwoAkqcuR3C8w2B
+    UAIhAI4Tyo/8VB7RSRFRrhXqP20ZpiszNtyMNt01Mhjw2y/e
+    -----END CERTIFICATE-----
+  tls.key: |
+    -----BEGIN EC PRIVATE KEY-----
+    MHcCAQEEINhaYfRxTQjdGhL0vH/bweS3EjgaXbP/kHXirSXvFmcyoAoGCCqGSM49
+    AwEHoUQDQgAE4tzkTtP8yY68dG9dCiHfM74x6e8lBJQYBG+LjX26sos5D3yyrYQI
+    z0IiHbXaIHuaZppHwu7N+n4NgUSRHfNwJQ==
+    -----END EC PRIVATE KEY-----

@@ -3,9 +3,15 @@
 everything:
   image: {repository: images.test/ramp, tag: some-tag, pullPolicy: Always, pullSecrets: [pull-secret]}
   ports: [41001, 41002]
+  connect: {enabled: true, port: 41010}
+  upstreamProxy:
+    url: http://own-user@own-proxy.test:41011
+    passwordSecret: {name: own-password, key: own-key}
+    noProxy: [direct.test]
   upstreamCA: "-----BEGIN CERTIFICATE-----\ndXBzdHJlYW0=\n-----END CERTIFICATE-----\n"
   clusterDomain: [first.test, second.test]
   ramp:
+    clusterIP: 192.0.2.41
     workers: 37
     autoscaling: {enabled: true, minReplicas: 41003, maxReplicas: 41004, targetCPUUtilizationPercentage: 41005}
     nodeSelector: {pool: ramp-pool}
@@ -35,7 +41,19 @@ everything:
     extraEnv: [{name: CONTROLLER_VARIABLE, value: controller-value}]
   ca: {existingSecret: own-ca}
   trust: {namespaceSelector: team=trusting}
-  webhook: {enabled: true, port: 41030, existingSecret: own-webhook, certManagerCertificate: own-certificate}
+  webhook:
+    enabled: true
+    refuseBadAliases: true
+    replicas: 41031
+    resources: {requests: {cpu: 41032m, memory: 41033Mi}}
+    podAnnotations: {note: webhook-note}
+    podLabels: {tag: webhook-tag}
+    extraEnv: [{name: WEBHOOK_VARIABLE, value: webhook-value}]
+    port: 41030
+    adminPort: 41034
+    hostNetwork: true
+    existingSecret: own-webhook
+    certManagerCertificate: own-certificate
   dns: {enabled: true, namespace: own-dns, configMap: own-snippets, key: own.override}
   clusterAPI:
     enabled: true
@@ -47,6 +65,10 @@ everything:
     namespaces: [fenced-namespace]
     allowClusterPods: true
     extraEgress: [{ports: [{port: 41050}]}]
+  ingressPolicy:
+    enabled: true
+    metricsFrom: [{podSelector: {matchLabels: {app: own-scraper}}}]
+    webhookFrom: [{ipBlock: {cidr: 192.0.2.64/28}}]
   serviceMonitor: {enabled: true, interval: 41060s, labels: {tag: monitor-tag}}
   alerts: {enabled: true, labels: {tag: alerts-tag}}
   dashboard:

@@ -1,4 +1,4 @@
-# The keywords and forms that stored/policy.yaml, which has every key, does not use.
+# The keywords and forms that the stored policies, which have every key, do not use.
 - enforcement: report
   crossNamespace: granted
   allowHosts: ["*", 192.0.2.1, "2001:db8::1"]

@@ -25,11 +25,7 @@ TRUST_VARIABLES = dict.fromkeys(_BUNDLE_VARIABLES, f"{MOUNT}/bundle.crt") | {
     LAUNCHER_OPTIONS: f"{TRUST_STORE}{JAVA_STORE} -Djavax.net.ssl.trustStoreType=PKCS12",
 }
 # To skip the first of a pair is to skip the second too.
-SKIPPED_WITH = {
-    TOOL_OPTIONS: LAUNCHER_OPTIONS,
-    "GIT_SSL_CAINFO": "GIT_SSL_CAPATH",
-    "NO_PROXY": "NO_GRPC_PROXY",
-}
+SKIPPED_WITH = {TOOL_OPTIONS: LAUNCHER_OPTIONS, "NO_PROXY": "NO_GRPC_PROXY"}
 # The Pod did not ask for these by name, so its `envFrom` wins.
 _DEFAULTS = {*TRUST_VARIABLES, "CLUSTER_DOMAIN"}
 

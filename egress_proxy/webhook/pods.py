@@ -192,7 +192,6 @@ def _skip_warnings(injection: Injection) -> list[str]:
         *injection._replace(skip_variables=(), gives_trust=True).variables(lambda _: False),
         *SKIPPED_WITH,
         NO_GRPC_PROXY.upper(),
-        "AWS_CA_BUNDLE",  # never set, so skipping it is no mistake
     ]
     return [
         f"{PREFIX}skip-variables: {quote(name)} is not set by egress-proxy; {suggest(name, ours)}"

@@ -133,7 +133,7 @@ def test_a_trust_store_of_the_pods_own_stands_with_a_warning(cluster, before):
 
 def test_a_pod_can_skip_variables(cluster):
     every = variables(admit(cluster)[0]["containers"][0])
-    spec, warnings = admit(cluster, {"skip-variables": f"curl_ca_bundle, AWS_CA_BUNDLE, {JAVA}"})
+    spec, warnings = admit(cluster, {"skip-variables": f"curl_ca_bundle, {JAVA}"})
     skipped = every.keys() - variables(spec["containers"][0]).keys()
     assert (skipped, warnings) == ({"CURL_CA_BUNDLE", LAUNCHER}, "")
     assert java(cluster, own := options("-Xmx1g"), annotations={"skip-variables": JAVA})[0] == [own]

@@ -34,6 +34,14 @@ def programs():
     need("kube-apiserver")
 
 
+@pytest.fixture
+def borrowed_cluster(api_server, monkeypatch):
+    contents = api_server.contents()
+    monkeypatch.setattr(stage, "start_cluster", lambda _: api_server)
+    yield
+    api_server.keep_only(contents)
+
+
 def test_a_soak_whose_cluster_does_not_start_is_void(programs, tmp_path, monkeypatch):
     (tmp_path / "etcd").symlink_to(need("false"))
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
@@ -41,13 +49,13 @@ def test_a_soak_whose_cluster_does_not_start_is_void(programs, tmp_path, monkeyp
     assert (result.exit_code, "the run is void" in result.output) == (2, True)
 
 
-def test_a_soak_whose_ramp_does_not_start_is_void(programs, monkeypatch):
+def test_a_soak_whose_ramp_does_not_start_is_void(borrowed_cluster, monkeypatch):
     monkeypatch.setattr(stage, "FLAGS", ["--no-such-flag"])
     result = CliRunner().invoke(soak.main)
     assert (result.exit_code, "--no-such-flag" in result.output) == (2, True)
 
 
-def test_a_soak_whose_ramp_dies_on_the_way_fails(programs, monkeypatch):
+def test_a_soak_whose_ramp_dies_on_the_way_fails(borrowed_cluster, monkeypatch):
     def crash(stage, _):
         stage.ramp.process.kill()
         stage.ramp.wait_for_event("none such")

@@ -14,7 +14,6 @@ from egress_proxy.model.route import Wire
 from egress_proxy.ramp.explain.steps import Question
 from egress_proxy.ramp.explain.way_in import dns_step
 from egress_proxy.sources.cluster.services import digest_service
-from tests.support.control_plane import ControlPlane
 from tests.support.coredns import CoreDns
 from tests.support.services import RAMP, core, reencrypt, service
 from tests.support.tenants import pod
@@ -29,8 +28,8 @@ RAMP_SERVICE = core("Service", "egress-system/egress-proxy")
 
 
 @pytest.fixture(scope="module")
-def cluster(lab):
-    cluster = lab.add(ControlPlane(lab.folder)).start()
+def cluster(api_server):
+    cluster = api_server
     cluster.namespace("egress-control")
     cluster.create(RAMP_SERVICE | {"spec": {"clusterIP": AT_RAMP[0], "ports": [{"port": 443}]}})
     for manifest in (

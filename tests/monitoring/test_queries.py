@@ -9,7 +9,6 @@ import yaml
 
 from tests.support.authorities import stored, trusting
 from tests.support.clients import connect, connect_tls
-from tests.support.control_plane import ControlPlane
 from tests.support.csrs import ASKING
 from tests.support.helm import CHART
 from tests.support.messages import get, read_message, request
@@ -37,8 +36,8 @@ NGINX = """server {
 
 
 @pytest.fixture(scope="module")
-def cluster(lab):
-    cluster = lab.add(ControlPlane(lab.folder)).start()
+def cluster(api_server):
+    cluster = api_server
     cluster.namespace("egress-control")
     cluster.create(core("Service", "egress-system/egress-proxy", spec={"ports": [{"port": 443}]}))
     return cluster

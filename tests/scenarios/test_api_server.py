@@ -8,14 +8,13 @@ import pytest
 
 from tests.support.api_relay import ApiRelay
 from tests.support.clients import connect, curl
-from tests.support.control_plane import ControlPlane
 from tests.support.messages import get
 from tests.support.proxy import run
 from tests.support.remotes import HttpRemote
 from tests.support.services import RAMP, reencrypt
 from tests.support.waiting import PATIENCE, background, wait_for
 
-RECOVERY = 60  # a silent watch is dropped after 25 s, and retries back off
+RECOVERY = 60  # retries back off
 
 
 @pytest.fixture(scope="module")
@@ -24,8 +23,8 @@ def remote(lab):
 
 
 @pytest.fixture(scope="module")
-def cluster(lab, tmp_path_factory, remote):
-    cluster = lab.add(ControlPlane(tmp_path_factory.mktemp("cluster"))).start()
+def cluster(api_server, remote):
+    cluster = api_server
     cluster.create(reencrypt("shop/pay", {443: remote.port, 80: remote.port}, RAMP, target="remote.test"))
     return cluster
 
@@ -42,21 +41,13 @@ def proxy(lab, cluster):
 
 @pytest.fixture(scope="module")
 def behind_relay(lab, cluster, tmp_path_factory):
-    def start():
+    def start(**options):
         relay = lab.add(ApiRelay(cluster, tmp_path_factory.mktemp("relay")))
-        proxy = lab.serve_cluster(relay.kubeconfig)
+        proxy = lab.serve_cluster(relay.kubeconfig, **options)
         wait_for(lambda: relay.watches, "the watch")
         return proxy, relay
 
     return start
-
-
-@pytest.fixture(scope="module", autouse=True)
-def silenced(behind_relay):
-    """A proxy whose watch has gone silent. It is set up first, so that the other tests fill the wait."""
-    proxy, relay = behind_relay()
-    relay.watches[-1].silent = True
-    return proxy, relay
 
 
 def status(proxy, name):
@@ -160,15 +151,16 @@ def test_the_last_table_serves_while_the_api_server_is_away(lab, cluster, create
     assert status(newcomer, "pay") == 200
 
 
-def test_a_silent_watch_is_replaced(create, silenced):
-    proxy, _ = silenced
-    with without_a_blink(proxy):
+def test_a_silent_watch_is_replaced(create, behind_relay):
+    proxy, relay = behind_relay(constants={"sources.cluster.watch.SILENCE": 2})
+    relay.watches[-1].silent = True
+    with proxy, without_a_blink(proxy):
         create("unheard")
         wait_for_status(proxy, "unheard", 200, RECOVERY)
 
 
-def test_a_blocked_watch_does_not_delay_the_exit(silenced):
-    proxy, relay = silenced
+def test_a_blocked_watch_does_not_delay_the_exit(behind_relay):
+    proxy, relay = behind_relay()
     relay.watches[-1].silent = True
     proxy.terminate()
     assert proxy.process.wait(5) == 0  # far sooner than the watch would give up

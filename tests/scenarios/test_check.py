@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 import trustme
 
-from tests.support.control_plane import ControlPlane
 from tests.support.programs import need
 from tests.support.proxy import run, write_manifests
 from tests.support.services import reencrypt, remote_cas, service
@@ -52,8 +51,8 @@ def test_helms_output_raises_no_alarm(tmp_path):
     assert verdict("--strict", tmp_path) == (0, "ok: 0 aliases\n")
 
 
-def test_kubectls_output_raises_no_alarm(lab, tmp_path_factory, tmp_path):
-    cluster = lab.add(ControlPlane(tmp_path_factory.mktemp("cluster"))).start()
+def test_kubectls_output_raises_no_alarm(api_server, tmp_path):
+    cluster = api_server
     cluster.namespace("shop", {"egress-proxy/steer": "true", "egress-proxy/inject": "true"})
     alias = reencrypt("shop/pay", {443: 8443}, app_protocol="https")
     alias["metadata"] |= {"labels": {"egress-proxy/inject": "true"}, "finalizers": ["example.com/keep"]}

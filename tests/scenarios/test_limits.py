@@ -129,7 +129,8 @@ def test_connections_over_the_limit_are_refused_until_one_ends(lab, aliases):
 
 
 def test_out_of_file_descriptors_it_neither_spins_nor_exits(lab, aliases):
-    with lab.serve(*aliases) as proxy, connect(proxy) as established:
+    # A fork would have imported all that the ramp must remember to import in time.
+    with lab.serve(*aliases, fresh=True) as proxy, connect(proxy) as established:
         assert get(established, "site.shop").status == 200
         limit = proxy.open_files() + 10
         resource.prlimit(proxy.process.pid, resource.RLIMIT_NOFILE, (limit, limit))

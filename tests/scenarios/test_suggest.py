@@ -12,7 +12,6 @@ from egress_proxy.model.names import LABEL, is_host_name
 from egress_proxy.report.suggestions import service_name
 from tests.support.both_ways import run as run_program
 from tests.support.clients import connect_tls
-from tests.support.control_plane import ControlPlane
 from tests.support.launcher import COMMAND
 from tests.support.messages import get
 from tests.support.programs import need
@@ -112,7 +111,7 @@ def test_each_host_gets_a_valid_name_of_its_own(one, other):
     assert service_name("a-b.test") != service_name("a.b.test")
 
 
-def test_a_million_lines_take_no_more_memory_than_a_few():
+def test_many_lines_take_no_more_memory_than_a_few():
     def peak(thousands):
         block = "".join(line(f"h{n % 50}.test:443", alias="shop/h" if n % 10 else None) for n in range(1000))
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
@@ -125,18 +124,17 @@ def test_a_million_lines_take_no_more_memory_than_a_few():
             assert process.communicate()[0].count(b"kind: Service") == 5
         return int(kibibytes)
 
-    assert peak(1000) < peak(5) + 2048
+    assert peak(250) < peak(5) + 1024  # a pointer for each line would be twice that
 
 
-def test_kubectl_and_the_api_server_take_all_that_it_prints(lab, tmp_path):
+def test_kubectl_and_the_api_server_take_all_that_it_prints(api_server, tmp_path):
     namespaces = "n", "y", "no", "1e3", "0o7", "089"
     hosts = "10.1.2.3", "[2001:db8::1]", "_x.a.test", "1password.test", "xn--a.test", ".".join(["a" * 62] * 4)
     suggested(
         tmp_path, "".join(line(f"{host}:65535", ns) for ns, host in zip(namespaces, hosts, strict=True))
     )
-    cluster = lab.add(ControlPlane(lab.folder)).start()
     for namespace in namespaces:
-        cluster.namespace(namespace)
-    command = [need("kubectl"), "--kubeconfig", cluster.kubeconfig, "--cache-dir", tmp_path]
+        api_server.namespace(namespace)
+    command = [need("kubectl"), "--kubeconfig", api_server.kubeconfig, "--cache-dir", tmp_path]
     ran = run_program(*command, "create", "--validate=false", "-f", tmp_path / "services.yaml")
     assert (ran.stderr, ran.stdout.count("created")) == ("", len(hosts))

@@ -11,24 +11,15 @@ import pytest
 from egress_proxy.ramp.supervisor import NO_WORKER_GRACE
 from tests.support.api_relay import ApiRelay
 from tests.support.clients import SOURCES, connect, connect_tls, new_source
-from tests.support.control_plane import ControlPlane
 from tests.support.messages import get, read_message, request, response
 from tests.support.proxy import run, write_manifests
 from tests.support.remotes import HttpRemote, Remote
 from tests.support.services import reencrypt
-from tests.support.waiting import PATIENCE, background, wait_for
+from tests.support.waiting import PATIENCE, wait_for
 
 BANK = "127.2.0.0/16"
 POLICY = {"callers": {SOURCES: "shop", BANK: "bank"}, "namespaces": {"bank": {"maxConnections": 2}}}
 TRIES = 40  # the kernel picks a worker by a hash of the client's address; all miss one time in 2**40
-
-
-@pytest.fixture(scope="module", autouse=True)
-def cluster_start(lab, tmp_path_factory):
-    """The API server starts first, so that the other tests fill the wait."""
-    starting = background(lab.add(ControlPlane(tmp_path_factory.mktemp("cluster"))).start)
-    yield starting
-    starting.exception()  # or it could be closed before it has started
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +36,8 @@ def aliases(alias):
 @pytest.fixture(scope="module")
 def shared(lab, aliases):
     policy = write_manifests(lab.folder / "policy.yaml", POLICY)
-    return lab.serve(*aliases, flags=["--workers=2", "--max-connections=4", f"--policy={policy}"])
+    flags = ["--workers=2", "--max-connections=4", f"--policy={policy}"]
+    return lab.serve(*aliases, flags=flags, constants={"ramp.supervisor.HUNG": PATIENCE})
 
 
 @pytest.fixture
@@ -259,11 +251,10 @@ def test_a_port_that_another_ramps_workers_share_is_taken(proxy):
     assert "Traceback" not in second.stderr
 
 
-def test_one_watch_feeds_all_workers(lab, alias, cluster_start, tmp_path):
-    cluster = cluster_start.result()
-    relay = lab.add(ApiRelay(cluster, tmp_path))
+def test_one_watch_feeds_all_workers(lab, alias, api_server, tmp_path):
+    relay = lab.add(ApiRelay(api_server, tmp_path))
     with lab.serve_cluster(relay.kubeconfig, flags=["--workers=2"]) as proxy:
-        cluster.create(alias("shop/site"))
+        api_server.create(alias("shop/site"))
         wait_for(lambda: statuses(proxy) == {200}, "the new alias")
         with one_on_each(proxy):
             assert (len(relay.lists), len(relay.watches)) == (1, 1)

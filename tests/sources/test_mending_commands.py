@@ -11,7 +11,6 @@ from egress_proxy.model.facts import Facts
 from egress_proxy.model.names import AliasId
 from egress_proxy.sources import feeds
 from egress_proxy.sources.cluster.api import Api
-from tests.support.control_plane import ControlPlane
 from tests.support.programs import need
 from tests.support.proxy import environment
 from tests.support.services import reencrypt, tls_secret
@@ -21,8 +20,8 @@ CA = trustme.CA()
 
 
 class Tenant:
-    def __init__(self, folder, lab):
-        self.cluster = lab.add(ControlPlane(folder)).start()
+    def __init__(self, cluster):
+        self.cluster, folder = cluster, cluster.folder
         rights = (("", resource, "list watch") for resource in ("services", "configmaps"))
         self._api = Api(self.cluster.account("egress-system", "egress-proxy", *rights).kubeconfig)
         certificate = CA.issue_cert("shop.test")
@@ -50,8 +49,8 @@ class Tenant:
 
 
 @pytest.fixture(scope="module")
-def tenant(lab, tmp_path_factory):
-    return Tenant(tmp_path_factory.mktemp("cluster"), lab)
+def tenant(api_server):
+    return Tenant(api_server)
 
 
 def test_from_nothing_and_after_the_binding_was_deleted(tenant):

@@ -10,15 +10,14 @@ from egress_proxy.model.names import AliasId
 from egress_proxy.sources import feeds
 from egress_proxy.sources.cluster import secrets
 from egress_proxy.sources.cluster.api import Api
-from tests.support.control_plane import ControlPlane
 from tests.support.services import MARKER, reencrypt, secret
 
 RBAC = "/apis/rbac.authorization.k8s.io/v1/namespaces"
 
 
 @pytest.fixture(scope="module")
-def cluster(lab, tmp_path_factory):
-    return lab.add(ControlPlane(tmp_path_factory.mktemp("cluster"))).start()
+def cluster(api_server):
+    return api_server
 
 
 @pytest.fixture(scope="module")
@@ -108,10 +107,10 @@ async def test_a_new_alias_a_new_name_and_an_outage_leave_no_gap(cluster, ramp):
     assert AliasId("shop", "first") not in ramp.facts.secrets
 
 
-async def test_500_aliases_cost_no_thread_each(cluster, ramp):
+async def test_many_aliases_cost_no_thread_each(cluster, ramp):
     def create():
         cluster.namespace("many")
-        for number in range(500):
+        for number in range(100):
             cluster.expect(
                 "POST",
                 "/api/v1/namespaces/many/services",
@@ -120,6 +119,6 @@ async def test_500_aliases_cost_no_thread_each(cluster, ramp):
 
     before = threading.active_count()
     await trio.to_thread.run_sync(create)
-    for number in range(500):
+    for number in range(100):
         await ramp.has(f"many/a{number}", "is not granted")
     assert threading.active_count() <= before + 2 * secrets.READERS

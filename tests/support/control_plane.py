@@ -9,9 +9,10 @@ import socket
 import ssl
 import subprocess
 from collections import namedtuple
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 
 import trustme
+import urllib3
 
 from tests.support.programs import need
 from tests.support.proxy import environment
@@ -20,6 +21,11 @@ from tests.support.waiting import PATIENCE, wait_for
 
 # On loopback, so that even a ClusterIP dialled by mistake stays on this host.
 SERVICE_RANGE = "127.96.0.0/16"
+
+_KINDS = {
+    "/api/v1": "services pods secrets configmaps serviceaccounts",
+    "/apis/rbac.authorization.k8s.io/v1": "roles rolebindings clusterroles clusterrolebindings",
+}
 
 Account = namedtuple("Account", "kubeconfig token")
 
@@ -43,6 +49,7 @@ class ControlPlane:
         (folder / "tokens.csv").write_text(f"{self.token},admin,admin,system:masters\n")
         self._context = ssl.create_default_context(cafile=folder / "ca.crt")
         self._context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # as kubectl
+        self._pool = urllib3.PoolManager(ssl_context=self._context, timeout=4 * PATIENCE, retries=False)
         self.kubeconfig = self.write_kubeconfig(folder / "admin.kubeconfig", self.port, token=self.token)
 
     def write_kubeconfig(self, path, port, **user):
@@ -102,6 +109,7 @@ class ControlPlane:
         if process := self._processes.pop(name, None):
             process.kill()
             process.wait()
+        self._pool.clear()
 
     def close(self):
         self.stop()
@@ -121,23 +129,49 @@ class ControlPlane:
         (self.folder / "backup").rename(self.folder / "etcd")
         self.start()
 
+    def contents(self):
+        """The path of each object of the kinds that tests make."""
+        found = set()
+        for group, resources in _KINDS.items():
+            for resource in resources.split():
+                for item in self.expect("GET", f"{group}/{resource}")["items"]:
+                    namespace, name = item["metadata"].get("namespace"), item["metadata"]["name"]
+                    within = f"{group}/namespaces/{namespace}" if namespace else group
+                    found.add(f"{within}/{resource}/{name}")
+        return found
+
+    def keep_only(self, contents):
+        """Namespaces stay, less our labels, since it takes a controller manager to end one."""
+        for path in self.contents() - contents - {"/api/v1/namespaces/default/services/kubernetes"}:
+            if b'"finalizers"' in self.call("DELETE", path, {"gracePeriodSeconds": 0})[1]:
+                self.call("PATCH", path, {"metadata": {"finalizers": None}})
+        for item in self.expect("GET", "/api/v1/namespaces")["items"]:
+            if ours := [key for key in item["metadata"]["labels"] if key.startswith("egress-proxy/")]:
+                self.namespace(item["metadata"]["name"], dict.fromkeys(ours))
+
     def revision(self):
         return int(self.expect("GET", "/api/v1/namespaces?limit=1")["metadata"]["resourceVersion"])
 
     def open(self, method, path, body=None, token=None):
         """Sends a request, by default as the administrator. Returns the connection, its reply unread."""
-        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        headers = {"Authorization": f"Bearer {token or self.token}", "Content-Type": kind}
         connection = http.client.HTTPSConnection(
             "127.0.0.1", self.port, context=self._context, timeout=4 * PATIENCE
         )
-        connection.request(method, path, body and json.dumps(body), headers)
+        connection.request(method, path, body and json.dumps(body), self._headers(method, token))
         return connection
 
     def call(self, method, path, body=None, token=None):
-        with closing(self.open(method, path, body, token)) as connection:
-            reply = connection.getresponse()
-            return reply.status, reply.read()
+        """The status and the body, over a connection that is kept: a handshake costs more than a request."""
+        url, headers = f"https://127.0.0.1:{self.port}{path}", self._headers(method, token)
+        try:
+            reply = self._pool.request(method, url, body=body and json.dumps(body), headers=headers)
+        except urllib3.exceptions.HTTPError as error:
+            raise ConnectionError(error) from None
+        return reply.status, reply.data
+
+    def _headers(self, method, token):
+        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        return {"Authorization": f"Bearer {token or self.token}", "Content-Type": kind}
 
     def create(self, manifest):
         """Creates an object of the core group, and its namespace if need be. Returns it as stored."""
@@ -200,9 +234,10 @@ class ControlPlane:
 
     def _spawn(self, name, *flags):
         if name not in self._processes:
+            env = environment({"GOGC": "400"})  # collecting less often saves a quarter of the start
             with open(self.folder / f"{name}.log", "ab") as log:
                 self._processes[name] = subprocess.Popen(
-                    [self._programs[name], *flags], cwd=self.folder, env=environment(), stdout=log, stderr=log
+                    [self._programs[name], *flags], cwd=self.folder, env=env, stdout=log, stderr=log
                 )
 
     def _ready(self):

@@ -10,6 +10,7 @@ from tests.support.programs import need
 
 CHART = Path(__file__).parents[2] / "manifests/chart"
 RELEASE = ("egress-proxy", CHART, "--namespace=egress-system")
+LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # ten times as fast
 
 
 def run(program, *arguments, given=None):
@@ -24,4 +25,4 @@ def output(result):
 
 def render(**values):
     text = output(run("helm", "template", *RELEASE, "--kube-version=1.30.0", "--values=-", given=values))
-    return {(it["kind"], it["metadata"]["name"]): it for it in yaml.safe_load_all(text) if it}
+    return {(it["kind"], it["metadata"]["name"]): it for it in yaml.load_all(text, LOADER) if it}

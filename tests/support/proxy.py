@@ -5,6 +5,7 @@ import json
 import os
 import re
 import subprocess
+import threading
 from pathlib import Path
 from tempfile import TemporaryFile
 
@@ -52,6 +53,7 @@ class Proxy:
     def __init__(self, folder, flags, *, env=None, stdout=None, command="serve", **options):
         self.folder = folder
         self._signalled = False
+        self._events, self._access_log = _Records(folder / "stderr"), _Records(folder / "stdout")
         with open(folder / "stdout", "wb") as out, open(folder / "stderr", "wb") as err:
             self.process = launch([command, *flags], environment(env), stdout or out, err, **options)
 
@@ -81,7 +83,7 @@ class Proxy:
         return (self.folder / "stderr").read_text()
 
     def events(self, event, **fields):
-        return _matching(self.stderr, {"event": event, **fields})
+        return self._events.matching({"event": event, **fields})
 
     def wait_for_event(self, event, count=1, timeout=2 * PATIENCE, **fields):
         """The `count`th such event since the start."""
@@ -100,7 +102,7 @@ class Proxy:
     # The access log
 
     def access_log(self, **fields):
-        return _matching((self.folder / "stdout").read_text(), fields)
+        return self._access_log.matching(fields)
 
     def wait_for_line(self, count, **fields):
         return wait_for(lambda: self.access_log(**fields)[count - 1 :], "the access line")[0]
@@ -131,11 +133,12 @@ class Proxy:
 
     def metric(self, name, **labels):
         """The sum of the samples of `egress_proxy_<name>` that have these labels."""
+        lines = re.findall(rf"^egress_proxy_{name}[ {{].*\n", self.admin("/metrics")[1], re.MULTILINE)
         return sum(
             sample.value
-            for family in text_string_to_metric_families(self.admin("/metrics")[1])
+            for family in text_string_to_metric_families("".join(lines))
             for sample in family.samples
-            if sample.name == f"egress_proxy_{name}" and labels.items() <= sample.labels.items()
+            if labels.items() <= sample.labels.items()
         )
 
     # What the kernel knows
@@ -153,7 +156,16 @@ class Proxy:
         return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
-def _matching(text, fields):
-    whole_lines = text.split("\n")[:-1]
-    records = (json.loads(line) for line in whole_lines if line.startswith("{"))
-    return [record for record in records if fields.items() <= record.items()]
+class _Records:
+    """The JSON lines of a file that grows. Each is parsed once, however often a test asks."""
+
+    def __init__(self, path):
+        self._path, self._offset, self._parsed, self._lock = path, 0, [], threading.Lock()
+
+    def matching(self, fields):
+        with self._lock, open(self._path, "rb") as file:
+            file.seek(self._offset)
+            whole_lines = file.read().split(b"\n")[:-1]
+            self._parsed += [json.loads(line) for line in whole_lines if line.startswith(b"{")]
+            self._offset += sum(len(line) + 1 for line in whole_lines)
+        return [dict(record) for record in self._parsed if fields.items() <= record.items()]

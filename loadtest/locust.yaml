@@ -1,4 +1,5 @@
-# A locust master and two workers, for one run. docs/load-testing.md makes the ConfigMap and the aliases.
+# A locust master and two workers, for one run.
+# docs/internals/load-testing.md makes the ConfigMap and the aliases.
 apiVersion: v1
 kind: Service
 metadata: {name: locust}

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 
 class Result(StrEnum):
-    """One closed list, shared by the access log, the metrics and the troubleshooting page."""
+    """One closed list, shared by the access log, the metrics and docs/reference/results.md."""
 
     OK = auto()
     BAD_OPENING = auto()

@@ -1,4 +1,4 @@
-"""A team follows docs/adoption.md, whose commands are read from the page and run as they stand.
+"""A team follows docs/operate/adoption.md, whose commands are read from the page and run as they stand.
 
 The image has pip and curl. Node, npm and git are mounted from the node, on which the tests run too.
 """
@@ -45,7 +45,7 @@ def programs():
 def follow(release, tmp_path):
     """Runs the commands under a heading of the page, or those of its way back."""
     (tmp_path / "manifests").symlink_to(ROOT / "manifests")
-    sections = (ROOT / "docs/adoption.md").read_text().split("\n## ")
+    sections = (ROOT / "docs/operate/adoption.md").read_text().split("\n## ")
     folders = [Path(sys.executable).parent, *(Path(need(name)).parent for name in ("kubectl", "helm"))]
     path = ":".join([*map(str, folders), os.environ["PATH"]])
 

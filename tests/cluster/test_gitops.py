@@ -25,7 +25,8 @@ from tests.cluster.support.release import (
 )
 from tests.support.programs import need
 
-SECTION = (CHART.parents[1] / "docs/install.md").read_text().split("\n## GitOps\n")[1].split("\n## ")[0]
+PAGE = CHART.parents[1] / "docs/operate/install.md"
+SECTION = PAGE.read_text().split("\n## GitOps\n")[1].split("\n## ")[0]
 RENDER, APPLY, DELETE, UNGUARD = re.findall(r"```sh\n(.*?)```", SECTION, re.S)
 
 

@@ -28,5 +28,6 @@ def test_every_alert_has_a_case_that_fires_and_one_that_does_not():
 
 
 def test_the_manual_lists_every_alert():
-    listed = re.findall(r"^\| `([A-Z]\w+)` \|", (ROOT / "docs/monitoring.md").read_text(), re.M)
+    cells = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/operate/monitoring.md").read_text(), re.M)
+    listed = re.findall(r"`(\w+)`", " ".join(cells))
     assert {f"EgressProxy{name}" for name in listed} == ALERTS | {"EgressProxyWebhookDown"}

@@ -57,5 +57,5 @@ def doubt(name: str, text: str, cure: str) -> Step:
 
 def failed(name: str, refusal: Refusal) -> Step:
     cause, cure = refusal.reason
-    cure = cure or _CURES.get(refusal.result, "see docs/troubleshooting.md")
+    cure = cure or _CURES.get(refusal.result, "see docs/reference/results.md")
     return Step(name, False, cause, refusal.result, cure)

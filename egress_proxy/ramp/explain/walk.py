@@ -92,7 +92,7 @@ class Walk:
             return
         if reason in ("NotPermitted", "NoCA") and self._question.wire is Wire.TLS:
             cure = "move the alias to another namespace, or rotate the CA for this cluster domain"
-            cure = "restore the CA's Secret; see docs/trust.md" if reason == "NoCA" else cure
+            cure = "restore the CA's Secret; see docs/operate/ca.md" if reason == "NoCA" else cure
             yield failed("status", Refusal(Result.NO_CERTIFICATE, message, cure))
         if cause := stale_client_cert(self._facts, origin):
             yield failed("secret", Refusal(Result.CONNECT_FAILED, *cause))

@@ -1,4 +1,4 @@
-"""The administrator's part in form 2: giving CoreDNS the controller's snippet."""
+"""The administrator's part in steering: giving CoreDNS the controller's snippet."""
 
 import json
 import os

@@ -97,7 +97,7 @@ class Release:
         return f"{name}.{namespace}.svc.{self.domain}"
 
     def alias(self, path, ports=None, **annotations):
-        """Form 1 and reencrypt, to the stand-in remote, unless the annotations say otherwise."""
+        """Ramp-pointing and reencrypt, to the stand-in remote, unless the annotations say otherwise."""
         annotations = {"mode": "reencrypt", "target": self._remote.host, **annotations}
         return alias(path, self.ramp_name, ports or {443: self._remote.port}, **annotations)
 

@@ -7,7 +7,7 @@ BUILT_FROM := pyproject.toml $(wildcard egress_proxy/connection/io/compiled/*.[c
 INSTALL = rm -f egress_proxy/connection/io/compiled/_core.$$($(BIN)/python -c 'import sys; print(sys.implementation.cache_tag)')*.so \
 	&& $(BIN)/pip install --quiet --editable
 
-.PHONY: demo programs try-programs test test-pure test-cluster lint test-oldest compare profile footprint rules fairness distance scale soak loadtest clean
+.PHONY: demo programs try-programs test test-pure test-compiled test-cluster lint test-oldest compare profile footprint rules fairness distance scale soak loadtest clean
 
 demo: $(VENV)/.installed
 	$(BIN)/egress-proxy demo
@@ -20,15 +20,27 @@ programs: $(VENV)/.dev
 try-programs: $(VENV)/.dev
 	@$(BIN)/python -m tests.support.fetch --keep-going
 
+# The tests wait about as long as they work, so it takes five processes to fill two cores.
+JOBS ?= 5
+PYTEST = $(BIN)/pytest -n $(JOBS) --dist loadfile
+# With it, each process would compile the tests and the product anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 test: try-programs
-	$(BIN)/pytest -n 3 --dist loadfile --ignore tests/cluster
+	$(PYTEST) --ignore tests/cluster
 
 # The tests of the data path again, without its compiled part. CI runs them on the oldest Python, so the
-# model's come along. The scenarios left out are slow, and mostly about what surrounds the data path.
-AROUND := alias_files api_server ca_folder leaf_renewal policy remote_ca routing workers
+# model's come along. The scenarios left out are about what surrounds the data path.
+AROUND := address_guard alias_files api_server ca_folder check check_false_alarms commands dns_faults \
+	leaf_renewal moved_remote policy private_parts remote_ca routing showing_settings suggest workers
 test-pure: try-programs
-	EGRESS_PROXY_PURE_PYTHON=1 $(BIN)/pytest -n 3 --dist loadfile \
-		tests/connection tests/model tests/scenarios tests/services $(AROUND:%=--ignore tests/scenarios/test_%.py)
+	EGRESS_PROXY_PURE_PYTHON=1 $(PYTEST) tests/connection tests/model tests/scenarios tests/services \
+		$(AROUND:%=--ignore tests/scenarios/test_%.py) -k 'not left_in_the_caches'
+
+# Only what the compiled part does, for a Python on which `test-pure` has covered the rest.
+test-compiled: try-programs
+	$(PYTEST) tests/connection/io tests/connection/relay \
+		$(patsubst %,tests/scenarios/test_%.py,endings_and_back_pressure private_parts tls_records)
 
 # Installs the chart in the throwaway cluster that KUBECONFIG names.
 TESTS ?= tests/cluster

@@ -1,3 +1,4 @@
+import gc
 from contextlib import closing
 
 import pytest
@@ -71,6 +72,7 @@ def pytest_collection_modifyitems(items):
         return FIRST.index(unit) if unit in FIRST else len(FIRST)
 
     items.sort(key=place)
+    gc.freeze()  # or each full collection would walk every test and library
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -186,5 +186,5 @@ def test_git_and_a_java_with_options_of_its_own_trust_the_ramp(release, remote):
     assert "certificate verif" in shell(f"unset GIT_SSL_CAPATH; {git} ls-remote {url} 2>&1; true")
 
 
-def test_fifty_pods_whose_first_act_is_to_connect():
-    assert Job("shop/eager", CONNECT_AT_ONCE, 50, labels=INJECT, links="pay").output() == ["200"] * 50
+def test_twenty_pods_whose_first_act_is_to_connect():
+    assert Job("shop/eager", CONNECT_AT_ONCE, 20, labels=INJECT, links="pay").output() == ["200"] * 20

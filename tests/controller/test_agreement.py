@@ -212,13 +212,23 @@ def no_cluster_dns(lab, monkeypatch):
     monkeypatch.setattr(walk, "Resolver", lambda nursery, _, *rest: real(nursery, (host, int(port)), *rest))
 
 
+@pytest.fixture(scope="module")
+def listed(world):
+    return world.aliases()
+
+
+@pytest.fixture(scope="module")
+def listed_for_others(world, cluster):
+    return {kubeconfig: world.aliases(kubeconfig) for kubeconfig in (world.stranger, cluster.kubeconfig)}
+
+
 @pytest.mark.parametrize("name", STATES)
-def test_all_agree(world, cluster, tmp_path, name):
+def test_all_agree(world, listed, cluster, tmp_path, name):
     state, host = STATES[name], f"{name}.shop.svc"
     file = write_manifests(tmp_path / "alias.yaml", *world.files[name])
     assert (command("check", file, world.policy, "--ramp-ports=80,443").exit_code == 0) == state.check
 
-    row, found = world.aliases()[name], condition(cluster, name)
+    row, found = listed[name], condition(cluster, name)
     assert (found.get("reason"), row["ready"]) == (state.reason, state.reason == "Ready")
     assert "not checked" not in found.get("message", "")
     assert (row["callers"], row["ports"][0]["port"]) == (["shop"], state.port)
@@ -239,13 +249,10 @@ def test_a_passthrough_condition_gives_the_name_to_call(world, cluster):
 
 
 @pytest.mark.parametrize("name", ["token", "ungranted", "absent", "unlisted", "presented", "expired"])
-def test_other_rights_than_the_ramps_change_no_answer(world, cluster, name):
+def test_other_rights_than_the_ramps_change_no_answer(world, listed_for_others, name):
     state = STATES[name]
-    for kubeconfig in world.stranger, cluster.kubeconfig:
-        row, explained = (
-            world.aliases(kubeconfig)[name],
-            world.explain(f"{name}.shop.svc", kubeconfig=kubeconfig),
-        )
+    for kubeconfig, rows in listed_for_others.items():
+        row, explained = rows[name], world.explain(f"{name}.shop.svc", kubeconfig=kubeconfig)
         assert (row["ready"], explained.exit_code) == (state.works, not state.works), explained.stdout
         assert ("not granted" in explained.stdout + row["message"]) == (name == "ungranted")
 

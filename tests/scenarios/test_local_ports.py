@@ -107,8 +107,9 @@ def test_time_wait_is_left_to_the_remote_where_the_protocol_allows(lab, name):
         reencrypt("shop/opaque", {443: site.port}, app_protocol="opaque"),
         reencrypt("shop/http", {443: site.port}, pool="false"),
     )
-    for _ in range(2 * PORTS):
+    context = tls_context(roots(proxy))
+    for _ in range(PORTS + PORTS // 4):
         with connect(proxy, 443, within("shop")) as client:
-            client.start_tls(tls_context(roots(proxy)), server_hostname=f"{name}.shop.svc")
+            client.start_tls(context, server_hostname=f"{name}.shop.svc")
             assert get(client, f"{name}.shop.svc").status == 200
         assert proxy.logged(client)["result"] == "ok"

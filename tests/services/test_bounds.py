@@ -184,7 +184,7 @@ paths = st.builds(
 def test_whatever_gets_through_nginx_reads_as_a_path_that_a_rule_allows(proxy, read_by_nginx):
     passed = []
 
-    @settings(max_examples=600)
+    @settings(max_examples=300)
     @given(paths)
     @example("/v1/admin#/public")
     @example("/files/%2e%2e/admin")

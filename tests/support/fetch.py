@@ -15,8 +15,10 @@ import rattler
 
 from tests.support.programs import BUNDLES, Bundle, cache
 
+CHANNEL = "conda-forge"
 # What a network that drops packets costs. Reading an index takes two seconds on a good one.
-INDEX_SECONDS = 20
+INDEX_SECONDS = 120
+HURRIED_INDEX_SECONDS = 10  # when the tests are waiting, and can do without
 # The largest bundle is 100 MB, and shares the line with the others.
 DOWNLOAD_SECONDS = 1800
 
@@ -35,11 +37,11 @@ Acquire::http::Timeout "5";
 """
 
 
-async def from_conda(bundle, root, gateway):
+async def from_conda(bundle, root, gateway, seconds):
     solving = rattler.solve(
-        ["conda-forge"], bundle.packages.split(), gateway, virtual_packages=rattler.VirtualPackage.detect()
+        [CHANNEL], bundle.packages.split(), gateway, virtual_packages=rattler.VirtualPackage.detect()
     )
-    records = await asyncio.wait_for(solving, INDEX_SECONDS)
+    records = await asyncio.wait_for(solving, seconds)
     announce(bundle)
     installing = rattler.install(records, root, cache() / "downloads", show_progress=False)
     await asyncio.wait_for(installing, DOWNLOAD_SECONDS)
@@ -47,7 +49,7 @@ async def from_conda(bundle, root, gateway):
         (root.parent / "bin.new" / program).symlink_to(locate(program, root / "bin"))
 
 
-def from_apt(bundle, root):
+def from_apt(bundle, root, seconds):
     """Unpacks the packages, and those of their dependencies that the system lacks."""
     with tempfile.TemporaryDirectory(dir=root.parent) as folder:
         os.chmod(folder, 0o755)  # under root, apt downloads as a user of its own
@@ -55,7 +57,7 @@ def from_apt(bundle, root):
             Path(folder, name, "partial").mkdir(parents=True)
         Path(folder, "apt.conf").write_text(APT_CONFIG.format(folder=folder))
         apt = "apt-get", "--config-file", f"{folder}/apt.conf", "--yes"
-        run(*apt, "update", "--error-on=any")
+        run(*apt, "update", "--error-on=any", timeout=seconds)
         announce(bundle)
         options = "--download-only", "--reinstall", "--no-install-recommends"
         run(*apt, "install", *options, *bundle.packages.split())
@@ -71,8 +73,8 @@ def from_apt(bundle, root):
         script.chmod(0o755)
 
 
-def run(*command):
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+def run(*command, timeout=DOWNLOAD_SECONDS):
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=timeout)
     if done.returncode:
         raise OSError(f"{command[0]}: {done.stderr}")
 
@@ -87,26 +89,27 @@ def announce(bundle):
     click.echo(f"Fetching {bundle.packages} into {cache()}", err=True)
 
 
-async def fetch(bundle, gateway):
+async def fetch(bundle, gateway, seconds):
     """`bin` appears last and whole, so a fetch that was interrupted starts again."""
     shutil.rmtree(bundle.bin, ignore_errors=True)
     shutil.rmtree(bundle.folder, ignore_errors=True)
     (bundle.folder / "bin.new").mkdir(parents=True)
     if bundle.source == "conda":
-        await from_conda(bundle, bundle.folder / "root", gateway)
+        await from_conda(bundle, bundle.folder / "root", gateway, seconds)
     else:
-        await asyncio.to_thread(from_apt, bundle, bundle.folder / "root")
+        await asyncio.to_thread(from_apt, bundle, bundle.folder / "root", seconds)
     (bundle.folder / "bin.new").rename(bundle.bin)
 
 
-async def fetch_all(bundles):
+async def fetch_all(bundles, seconds):
     """Returns the error of each bundle that could not be fetched."""
     cache().mkdir(parents=True, exist_ok=True)
     with open(cache() / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         bundles = [bundle for bundle in bundles if bundle.wanted]  # another run may have fetched them
         gateway = rattler.Gateway(cache() / "index")
-        errors = await asyncio.gather(*(fetch(bundle, gateway) for bundle in bundles), return_exceptions=True)
+        fetches = (fetch(bundle, gateway, seconds) for bundle in bundles)
+        errors = await asyncio.gather(*fetches, return_exceptions=True)
     return {bundle: error for bundle, error in zip(bundles, errors, strict=True) if error}
 
 
@@ -117,11 +120,15 @@ def main(keep_going, python):
     bundles = [Bundle("conda", f"python={python}", "python")] if python else BUNDLES
     wanted = [bundle for bundle in bundles if bundle.wanted]
     os.umask(0o022)  # under root, the databases run as nobody
+    seconds = HURRIED_INDEX_SECONDS if keep_going else INDEX_SECONDS
     try:
-        errors = asyncio.run(fetch_all(wanted)) if wanted else {}
+        errors = asyncio.run(fetch_all(wanted, seconds)) if wanted else {}
     except OSError as error:  # the cache cannot be written
         errors = dict.fromkeys(wanted, error)
-    if errors and not keep_going:
+    if errors and keep_going:
+        names = ", ".join(program for bundle in errors for program in bundle.programs.split())
+        click.echo(f"Going on without fetching {names}. `make programs` says why.", err=True)
+    elif errors:
         for bundle, error in errors.items():
             reason = " ".join(str(error).split()) or type(error).__name__
             click.echo(f"Cannot fetch {bundle.packages}: {reason}", err=True)

@@ -80,7 +80,7 @@ def _run(arguments, env, outputs, network, constants):
     # As a new Python would have them, whatever the tests' own environment says of buffering.
     sys.stdout, sys.stderr = open(1, "w", closefd=False), open(2, "w", 1, closefd=False)  # noqa: SIM115
     os.environ.clear()
-    os.environ.update(env)
+    os.environ.update(env, SSL_CERT_FILE=os.devnull)  # the system's roots take 50 ms, and sign no remote here
     for name, value in constants.items():
         module, _, constant = f"egress_proxy.{name}".rpartition(".")
         getattr(import_module(module), constant)

@@ -42,7 +42,7 @@ def run(*arguments, env=None):
 def write_manifests(path, *documents):
     """Replaces the file in one step, so that a reader never sees half of it."""
     draft = path.with_name(f".{path.name}.draft")
-    draft.write_text(yaml.safe_dump_all(documents))
+    draft.write_text(yaml.dump_all(documents, Dumper=getattr(yaml, "CSafeDumper", yaml.SafeDumper)))
     draft.replace(path)
     return path
 
@@ -168,4 +168,5 @@ class _Records:
             whole_lines = file.read().split(b"\n")[:-1]
             self._parsed += [json.loads(line) for line in whole_lines if line.startswith(b"{")]
             self._offset += sum(len(line) + 1 for line in whole_lines)
-        return [dict(record) for record in self._parsed if fields.items() <= record.items()]
+        wanted = fields.items()
+        return [dict(record) for record in self._parsed if wanted <= record.items()]

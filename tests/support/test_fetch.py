@@ -1,6 +1,9 @@
 """The cache of programs, with a stand-in for the download."""
 
 import os
+import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -8,8 +11,12 @@ from click.testing import CliRunner
 
 from tests.support import fetch, programs
 from tests.support.programs import Bundle
+from tests.support.proxy import environment
+from tests.support.remotes import Remote
+from tests.support.waiting import PATIENCE, background
 
 ONE, TWO = Bundle("conda", "one=1", "one"), Bundle("conda", "two=2", "two")
+GOING_ON = "Going on without fetching one, two. `make programs` says why.\n"
 
 
 @pytest.fixture
@@ -17,7 +24,7 @@ def downloads(tmp_path, monkeypatch):
     """The packages asked for so far. The first download of TWO breaks off half way."""
     asked = []
 
-    async def download(bundle, root, gateway):
+    async def download(bundle, root, *_):
         asked.append(bundle.packages)
         root.mkdir()
         (root.parent / "bin.new" / bundle.programs).touch()
@@ -45,8 +52,30 @@ def test_only_what_broke_off_is_fetched_again(downloads):
 
 def test_a_cache_that_cannot_be_written_does_not_stop_the_tests(downloads):
     programs.cache().touch()
-    assert run("--keep-going") == (0, "")
+    assert run("--keep-going") == (0, GOING_ON)
     assert run()[1].count("File exists") == 2
+
+
+def test_servers_that_never_answer_do_not_hold_up_the_tests(lab, tmp_path, monkeypatch):
+    (tmp_path / "apt-get").write_text("#!/bin/sh\nexec sleep 600\n")
+    (tmp_path / "apt-get").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setenv("EGRESS_TEST_PROGRAMS", str(tmp_path / "cache"))
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    monkeypatch.setattr(os, "umask", lambda _: None)
+    monkeypatch.setattr(fetch, "CHANNEL", f"http://127.0.0.1:{lab.add(Remote(names=())).port}/mute")
+    monkeypatch.setattr(fetch, "BUNDLES", [ONE, Bundle("apt", "two=2", "two")])
+    monkeypatch.setattr(fetch, "HURRIED_INDEX_SECONDS", 0.5)
+    assert background(run, "--keep-going").result(2 * PATIENCE) == (0, GOING_ON)
+
+
+def test_a_run_without_the_programs_passes_and_names_them(tmp_path):
+    """With several processes, as `make test` has it."""
+    env = environment({"PATH": str(tmp_path), "EGRESS_TEST_PROGRAMS": str(tmp_path), "CI": ""})
+    tests = "tests/sources/test_restore.py", "tests/report/test_metrics.py"
+    command = [sys.executable, "-m", "pytest", "-n1", "--dist=loadfile", "-pno:cacheprovider", *tests]
+    printed = subprocess.check_output(command, env=env, cwd=Path(__file__).parents[2], text=True)
+    assert re.search(r"\d+ skipped for lack of etcd. Try `make programs`.\n.* passed", printed)
 
 
 def test_the_systems_program_will_do_unless_the_version_is_pinned(downloads):

@@ -8,15 +8,15 @@ from concurrent.futures import Future
 PATIENCE = 15
 
 
-def wait_for(condition, what="the condition", timeout=PATIENCE):
+def wait_for(condition, what="the condition", timeout=PATIENCE, first_pause=0.002, longest_pause=0.1):
     """The first true value of `condition()`."""
     deadline = time.monotonic() + timeout
-    pause = 0.002
+    pause = first_pause
     while not (value := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {timeout} s for {what}")
         time.sleep(pause)
-        pause = min(pause * 1.5, 0.1)
+        pause = min(pause * 1.5, longest_pause)
     return value
 
 

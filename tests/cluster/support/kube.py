@@ -29,7 +29,8 @@ def kubectl(*arguments, stdin=None):
 
 
 def wait_for(condition, what):
-    return waiting.wait_for(condition, what, PATIENCE)
+    """Each look runs kubectl, which would otherwise take a core from the pods that it waits for."""
+    return waiting.wait_for(condition, what, PATIENCE, first_pause=0.3, longest_pause=1)
 
 
 def manifest(kind, path, api="v1", labels=None, **fields):

@@ -99,7 +99,7 @@ def _row(facts: Facts, alias: Alias, ready: bool | None, message: str) -> dict[s
         "ports": [{"port": port.number, "target_port": port.target} for port in origin.ports],
         "callers": _callers(facts, alias),
         "allow_namespaces": alias.allow_namespaces,
-        **Settings.of(origin, facts.policy.logs_requests(alias.id.namespace, origin.id.namespace))._asdict(),
+        **Settings.of(origin, facts.policy.logs_requests(alias.id.namespace, origin.id.namespace)).values,
     }
 
 
@@ -109,7 +109,7 @@ def _columns(rows: list[dict[str, Any]]) -> str:
         line = [row["alias"], row["remote"] or "-", row["mode"]]
         if row["ready"]:
             ports = ",".join(":".join(map(str, dict.fromkeys(port.values()))) for port in row["ports"])
-            settings = str(Settings(*(row[name] for name in Settings._fields)))
+            settings = str(Settings(row))
             lines.append([*line, "yes", ports or "any", ",".join(row["callers"]), settings])
         else:
             lines.append(

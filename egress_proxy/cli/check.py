@@ -11,10 +11,10 @@ from egress_proxy.model.alias import Alias
 from egress_proxy.model.facts import REMOTE_CA, Facts, Inside, Kind
 from egress_proxy.model.guard import Range
 from egress_proxy.model.names import AliasId
+from egress_proxy.model.parsers import split_list
 from egress_proxy.model.readiness import closed_address, readiness, unexposed
 from egress_proxy.model.results import BadInput
 from egress_proxy.model.secrets import Secret, SecretId
-from egress_proxy.model.service import split_list
 from egress_proxy.model.settings import Settings
 from egress_proxy.sources.manifests import (
     Found,

@@ -7,7 +7,7 @@ from egress_proxy.cli import options
 from egress_proxy.cli.options import NAME, NAMESPACED, Parsed, flag
 from egress_proxy.controller.main import Controller
 from egress_proxy.controller.settings import ControllerSettings
-from egress_proxy.model.service import parse_config_map_key
+from egress_proxy.model.parsers import parse_config_map_key
 from egress_proxy.report.diagnostics import diagnostics
 
 

@@ -22,7 +22,7 @@ from egress_proxy.model.names import (
     normalise,
     quote,
 )
-from egress_proxy.model.service import parse_namespace
+from egress_proxy.model.parsers import parse_namespace
 from egress_proxy.ramp.settings import Listen, usable_cpus
 
 F = TypeVar("F", bound=Callable[..., Any])

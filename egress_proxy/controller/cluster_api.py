@@ -8,7 +8,7 @@ import trio
 from egress_proxy.controller.events import post_event
 from egress_proxy.controller.queue import Queue
 from egress_proxy.model.names import LABEL, AliasId, parse_host, quote
-from egress_proxy.model.service import PREFIX
+from egress_proxy.model.parsers import PREFIX
 from egress_proxy.sources.cluster.api import Api, ApiError, Json
 from egress_proxy.sources.cluster.services import SERVICES, service_path
 from egress_proxy.sources.cluster.watch import FIRST_PAUSE, LONGEST_PAUSE, Watch

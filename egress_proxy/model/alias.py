@@ -47,7 +47,7 @@ class Alias:
     pool: bool = True
     allow_requests: tuple[Rule, ...] = ()
     rate_limit: Rate | None = None
-    bounded: bool = False  # it has either of those annotations, even one that cannot be read
+    bounded: bool = False  # it has an annotation that needs HTTP, even one that cannot be parsed
     credentials: str | None = None  # a Secret's name
     client_cert: str | None = None  # likewise
     fallbacks: tuple[str, ...] = ()

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from egress_proxy.model.names import LABEL, AliasId, quote
-from egress_proxy.model.service import PREFIX, split_list
+from egress_proxy.model.parsers import PREFIX, split_list
 
 EVERYTHING = "*"  # as a link's name: every alias of the Pod's own namespace
 

@@ -1,33 +1,49 @@
 """What an import does with annotations of its own."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from egress_proxy.model.alias import Alias
-
-# An import may repeat these, if it says what its origin does. Each has the test for that.
-_AGREES: dict[str, Callable[[Alias, Alias], bool]] = {
-    "mode": lambda own, origin: own.mode is origin.mode,
-    "host-header": lambda own, origin: own.preserve_host == origin.preserve_host,
-    "server-name": lambda own, origin: own.server_name == (origin.server_name or origin.target),
-    "remote-tls": lambda own, origin: own.legacy_tls == origin.legacy_tls,
-    "also-hosts": lambda own, origin: {*own.also_hosts} == {*origin.also_hosts},
-    "pool": lambda own, origin: origin.pool or not own.pool,  # doing without is the import's own affair
-    # A key means other roots in another namespace's ConfigMap.
-    "remote-ca": lambda own, origin: (
-        own.remote_ca == origin.remote_ca and own.id.namespace == origin.id.namespace
-    ),
-}
+from egress_proxy.model.annotations import ANNOTATIONS, Annotation, Needs, OnImport, listed
+from egress_proxy.model.names import AliasId
+from egress_proxy.model.parsers import PREFIX
 
 
-def disagreement(own: Alias, origin: Alias) -> str | None:
-    """The first annotation of the import that its origin would overrule."""
-    for key, agrees in _AGREES.items():
-        if key in own.stated and not agrees(own, origin):
-            return f"an import takes egress-proxy/{key} from {origin.id}, and its own differs; remove it"
+def _rows(*kinds: OnImport) -> list[Annotation]:
+    return [row for row in ANNOTATIONS.values() if row.on_import in kinds]
+
+
+_COMPARED = _rows(OnImport.MUST_AGREE, OnImport.MAY_OVERRIDE)
+_OVERRIDING = _rows(OnImport.MAY_OVERRIDE)
+# A refusal names a whole group: the settings for requests, or those for the remote.
+_REFUSED = (
+    [row for row in _rows(OnImport.REFUSED) if row.needs is Needs.HTTP],
+    [row for row in _rows(OnImport.REFUSED) if row.needs is not Needs.HTTP],
+)
+
+
+def refused_annotation(own: Alias, exported: AliasId) -> str | None:
+    """Why the import is bad, if it sets what only the exported alias may."""
+    for group in _REFUSED:
+        if any(row.is_set(own) for row in group):
+            return f"an import takes {PREFIX}{listed(group, 'and')} from {exported}; set them there"
     return None
 
 
-def as_imported(own: Alias, origin: Alias) -> Alias:
-    """The origin, as the import's connections use it."""
-    return origin if own.pool else replace(origin, pool=False)
+def disagreement(own: Alias, exported: Alias) -> str | None:
+    """Why the import is bad, if the exported alias would overrule one of its annotations."""
+    for row in _COMPARED:
+        if row.name in own.stated and not _is_honoured(row, own, exported):
+            return f"an import takes {PREFIX}{row.name} from {exported.id}, and its own differs; remove it"
+    return None
+
+
+def _is_honoured(row: Annotation, own: Alias, exported: Alias) -> bool:
+    if row.on_import is OnImport.MAY_OVERRIDE and row.is_set(own):
+        return True
+    return row.agrees(own, exported) if row.agrees else row.value(own) == row.value(exported)
+
+
+def as_imported(own: Alias, exported: Alias) -> Alias:
+    """The exported alias, with the import's overrides."""
+    overrides = {row.field: row.value(own) for row in _OVERRIDING if row.is_set(own)}
+    return replace(exported, **overrides) if overrides else exported

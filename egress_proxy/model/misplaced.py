@@ -8,8 +8,10 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from egress_proxy.model.alias import Alias, Mode
+from egress_proxy.model.annotations import ANNOTATIONS, Needs
 from egress_proxy.model.names import AliasId, quote
-from egress_proxy.model.service import _ANNOTATIONS, PREFIX, is_alias, parse_alias
+from egress_proxy.model.parsers import PREFIX
+from egress_proxy.model.service import is_alias, parse_alias
 
 _HOME = "metadata.annotations"
 _TOP, _PORT = "the top level", "spec.ports[]"
@@ -27,17 +29,6 @@ _FIELDS = {
     _PORT: "name port targetPort protocol appProtocol nodePort",
 }
 _KNOWN = {level: tuple(fields.split()) for level, fields in _FIELDS.items()}
-# Without one of these, traffic would leave that its author meant to stop, protect or authenticate.
-_RESTRICTING = (
-    "allow-requests",
-    "rate-limit",
-    "remote-ca",
-    "server-name",
-    "credentials",
-    "client-cert",
-    "pool",
-    "mode",
-)
 
 
 class _NearMiss(NamedTuple):
@@ -52,11 +43,11 @@ class _NearMiss(NamedTuple):
 
     def loosens(self, alias: Alias) -> bool:
         """Whether the alias is less strict for lack of it. A bare `mode` label may be anybody's."""
-        if self.meant not in _RESTRICTING or (self.key, self.place) == ("mode", "metadata.labels"):
+        row = ANNOTATIONS[self.meant]
+        if not row.restricts or (self.key, self.place) == ("mode", "metadata.labels"):
             return False
-        field, parse = _ANNOTATIONS[self.meant]
         try:
-            return bool(parse(str(self.value)) != getattr(alias, field))
+            return bool(row.parse(str(self.value)) != row.value(alias))
         except ValueError:
             return True
 
@@ -65,8 +56,8 @@ def read_alias(alias_id: AliasId, service: Mapping[str, Any]) -> Alias:
     """The alias of an ExternalName Service. A restriction that missed its mark makes it bad."""
     alias = parse_alias(alias_id, service["metadata"].get("annotations") or {}, service["spec"])
     if miss := next((miss for miss in _near_misses(service, True) if miss.loosens(alias)), None):
-        # As bounded, its open connections are held to the problem too.
-        bounded = alias.bounded or miss.meant in ("allow-requests", "rate-limit")
+        # This makes the problem apply to its open connections too.
+        bounded = alias.bounded or ANNOTATIONS[miss.meant].needs is Needs.HTTP
         return replace(alias, bounded=bounded, problem=alias.problem or str(miss))
     if lost := next(_lost_fields(service), None):
         return replace(alias, problem=alias.problem or lost)
@@ -120,10 +111,10 @@ def _annotation_meant(key: str) -> str | None:
     """Both halves must be near ours, so egress-proxy/inject and ingress-proxy/mode are somebody else's."""
     prefix, _, name = key.rpartition("/")
     if joined := re.search("egress?prox(?:y|ies)(?:io)?(.+)", _letters(name)):
-        return _nearest(joined[1], _ANNOTATIONS, 0.9)
+        return _nearest(joined[1], ANNOTATIONS, 0.9)
     ours = _letters(prefix) == "egress" or "egressprox" in _letters(prefix)
     if ours or any(map(_is_nearly_our_prefix, [prefix, *prefix.split(".")])):
-        return _nearest(name, _ANNOTATIONS, 0.75)
+        return _nearest(name, ANNOTATIONS, 0.75)
     return None
 
 
@@ -143,7 +134,7 @@ def _without_prefix(place: str, key: str, value: object) -> str | None:
 
 @lru_cache(maxsize=4096)
 def _bare_annotation(key: str) -> str | None:
-    return None if "/" in key else _nearest(key, _ANNOTATIONS, 1)
+    return None if "/" in key else _nearest(key, ANNOTATIONS, 1)
 
 
 def _mentions_external_name(service: Mapping[str, Any]) -> bool:

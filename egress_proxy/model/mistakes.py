@@ -8,9 +8,9 @@ from pydantic import ValidationError
 from egress_proxy.model.names import quote
 
 
-def suggest(word: str, choices: Collection[str]) -> str:
+def suggest(word: str, choices: Collection[str], prefix: str = "") -> str:
     close = difflib.get_close_matches(word[:100], choices, n=1)
-    return f"did you mean {close[0]}?" if close else f"expected one of {', '.join(choices)}"
+    return f"did you mean {prefix}{close[0]}?" if close else f"expected one of {', '.join(choices)}"
 
 
 def keyword(text: str, choices: Collection[str]) -> str:

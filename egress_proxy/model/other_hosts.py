@@ -2,6 +2,7 @@
 
 from egress_proxy.model.access import denial, enforced
 from egress_proxy.model.alias import Alias
+from egress_proxy.model.annotations import NEED_HTTP, listed
 from egress_proxy.model.callers import Scope
 from egress_proxy.model.facts import Facts
 from egress_proxy.model.names import AliasId, is_address, is_host_name, is_local_name
@@ -23,7 +24,7 @@ def other_host(facts: Facts, scope: Scope | None, name: str, port: int) -> Route
         raise Refusal(Result.DENIED, *cause)
     if alias := _bounding(facts, scope, name):
         cause = Reason(
-            f"{name} is the remote of {alias.id}, which has allow-requests or rate-limit",
+            f"{name} is the remote of {alias.id}, which has {listed(NEED_HTTP, 'or')}",
             f"dial {alias.id.long_names(())[0]}",
         )
         raise Refusal(Result.DENIED, *cause)

@@ -19,8 +19,8 @@ from pydantic.alias_generators import to_camel
 from egress_proxy.model.guard import Address, Range, parse_range
 from egress_proxy.model.mistakes import describe, keyword, suggest
 from egress_proxy.model.names import covers, parse_pattern, quote
+from egress_proxy.model.parsers import parse_namespace
 from egress_proxy.model.results import Reason
-from egress_proxy.model.service import parse_namespace
 
 
 def _text(parse: Callable[[str], object]) -> PlainValidator:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from egress_proxy.model.access import claimants, contenders, denial, enforced
 from egress_proxy.model.alias import Alias, Mode, Protocol
+from egress_proxy.model.annotations import NEED_HTTP, listed
 from egress_proxy.model.callers import Scope
 from egress_proxy.model.facts import Facts
 from egress_proxy.model.names import AliasId, is_host_name, normalise, parse_long_name, patterns_for, quote
@@ -15,7 +16,7 @@ from egress_proxy.model.route import WEB_PORTS, Route, Wire
 from egress_proxy.model.target import Target
 
 UNREADABLE = Reason(
-    "the alias has allow-requests or rate-limit, and the ramp cannot read this connection as HTTP",
+    f"the alias has {listed(NEED_HTTP, 'or')}, and the ramp cannot read this connection as HTTP",
     "send HTTP; for TLS, set egress-proxy/mode to reencrypt and the port's appProtocol to https",
 )
 NOT_HTTP = Reason(
@@ -235,8 +236,8 @@ def _route(facts: Facts, alias: Alias, dialled: int, wire: Wire, real_name: str 
         facts.roots(origin),
     )
     if not (port := origin.port(dialled)):
-        listed = ", ".join(str(port.number) for port in origin.ports)
-        raise Refusal(Result.NO_PORT, f"port {dialled} is not in spec.ports ({listed})")
+        numbers = ", ".join(str(port.number) for port in origin.ports)
+        raise Refusal(Result.NO_PORT, f"port {dialled} is not in spec.ports ({numbers})")
     hosts = _hosts(facts, alias.id, origin)
     if real_name and real_name != origin.target:
         return Route(

@@ -8,6 +8,7 @@ from hashlib import sha256
 from cryptography import x509
 
 from egress_proxy.model.alias import Alias
+from egress_proxy.model.annotations import NAME_SECRETS
 from egress_proxy.model.credentials import Credentials
 from egress_proxy.model.facts import Facts
 from egress_proxy.model.results import Reason, Refusal
@@ -30,9 +31,9 @@ class SecretState(StrEnum):
 
 
 def settings_of(origin: Alias) -> Iterator[tuple[str, SecretId]]:
-    for setting, name in ("credentials", origin.credentials), ("client-cert", origin.client_cert):
-        if name:
-            yield setting, SecretId(origin.id.namespace, name)
+    for row in NAME_SECRETS:
+        if name := row.value(origin):
+            yield row.name, SecretId(origin.id.namespace, name)
 
 
 def token(uid: str, origin: Alias, setting: str) -> str:

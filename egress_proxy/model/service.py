@@ -1,75 +1,20 @@
 """Reads an alias out of a Service, whether that came from the API server or from a file."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from egress_proxy.model.alias import Alias, Mode, Port, Protocol
-from egress_proxy.model.mistakes import describe, keyword, suggest
-from egress_proxy.model.names import LABEL, AliasId, normalise, parse_host, parse_pattern, quote
-from egress_proxy.model.rate import parse_rate
-from egress_proxy.model.rules import parse_rules
-
-PREFIX = "egress-proxy/"
-MAX_FALLBACKS = 8  # each gets a share of --connect-timeout
+from egress_proxy.model.annotations import ANNOTATIONS, NEED_HTTP
+from egress_proxy.model.mistakes import describe, suggest
+from egress_proxy.model.names import AliasId, normalise, parse_host, quote
+from egress_proxy.model.parsers import PREFIX
 
 _HTTP = ("http", "https", "grpc", "kubernetes.io/h2c", "kubernetes.io/ws", "kubernetes.io/wss")
 _APP_PROTOCOLS = dict.fromkeys(_HTTP, Protocol.HTTP) | {protocol.value: protocol for protocol in Protocol}
-
-
-def split_list(text: str) -> list[str]:
-    return [item for part in re.split("[,\n]", text) if (item := part.strip())]
-
-
-def parse_namespace(text: str) -> str:
-    if not LABEL.fullmatch(namespace := text.strip().lower()):
-        raise ValueError(f"{quote(text)} is not a namespace's name")
-    return namespace
-
-
-def parse_config_map_key(text: str) -> str:
-    if not re.fullmatch(r"[-._a-zA-Z0-9]{1,253}", key := text.strip()):
-        raise ValueError(f"{quote(text)} is not a ConfigMap key")
-    return key
-
-
-def parse_secret_name(text: str) -> str:
-    if "/" in text:
-        raise ValueError(f"{quote(text)} is not a Secret's name; it must be in the alias's own namespace")
-    if len(name := text.strip().lower()) > 253 or not re.fullmatch(r"[a-z0-9]([-.a-z0-9]*[a-z0-9])?", name):
-        raise ValueError("expected a Secret's name")  # not quoted, since it may be the credential itself
-    return name
-
-
-def parse_fallbacks(text: str) -> tuple[str, ...]:
-    if len(items := split_list(text)) > MAX_FALLBACKS:
-        raise ValueError(f"there may be {MAX_FALLBACKS} at most")
-    return tuple(dict.fromkeys(map(parse_host, items)))
-
-
-# annotation -> the Alias field that it sets, and how to read it
-_ANNOTATIONS: dict[str, tuple[str, Callable[[str], object]]] = {
-    "target": ("target", parse_host),
-    "mode": ("mode", lambda text: Mode(keyword(text, list(Mode)))),
-    "host-header": ("preserve_host", lambda text: keyword(text, ("remote", "preserve")) == "preserve"),
-    "server-name": ("server_name", parse_host),
-    "remote-ca": ("remote_ca", parse_config_map_key),
-    "remote-tls": ("legacy_tls", lambda text: keyword(text, ("modern", "legacy")) == "legacy"),
-    "pool": ("pool", lambda text: keyword(text, ("true", "false")) == "true"),
-    "allow-requests": ("allow_requests", lambda text: parse_rules(split_list(text))),
-    "rate-limit": ("rate_limit", parse_rate),
-    "credentials": ("credentials", parse_secret_name),
-    "client-cert": ("client_cert", parse_secret_name),
-    "fallbacks": ("fallbacks", parse_fallbacks),
-    "also-hosts": ("also_hosts", lambda text: tuple(map(parse_pattern, split_list(text)))),
-    "claim-ports": ("claim_ports", lambda text: keyword(text, ("true", "false")) == "true"),
-    "allow-namespaces": (
-        "allow_namespaces",
-        lambda text: tuple(item if item == "*" else parse_namespace(item) for item in split_list(text)),
-    ),
-}
 
 
 def _number_or_none(target: object) -> object:
@@ -130,37 +75,48 @@ def parse_alias(alias_id: AliasId, annotations: Mapping[str, Any], spec: Mapping
         fields = _read_spec(spec, needs_target="target" not in fields) | fields
     except ValueError as error:
         problems.append(str(error))
-    imports = "svc" in fields.get("target", "").split(".")[2:3]  # and so takes another alias's ports
-    if fields.get("claim_ports") and fields.get("ports") == () and not imports:
+    alias = Alias(alias_id, **fields)
+    is_import = alias.target.split(".")[2:3] == ["svc"]  # and so takes another alias's ports
+    if alias.claim_ports and fields.get("ports") == () and not is_import:
         problems.append(f"{PREFIX}claim-ports needs spec.ports, to say which ports")
-    if fields.get("mode") is Mode.REENCRYPT:
-        for port in fields.get("ports", ()):
+    # A value that could not be parsed counts too.
+    need_http = [
+        row.name for row in NEED_HTTP if row.name in ours and (row.field not in fields or row.is_set(alias))
+    ]
+    problems += _conflicts(alias, fields.get("mode"), need_http)
+    return replace(
+        alias,
+        bounded=bool(need_http),
+        stated=frozenset(ours if is_import else ()),
+        problem="; ".join(problems[:3]) or None,
+    )
+
+
+def _conflicts(alias: Alias, stated_mode: Mode | None, need_http: list[str]) -> Iterator[str]:
+    """Describes each pair of settings that cannot both be honoured."""
+    if stated_mode is Mode.REENCRYPT:
+        for port in alias.ports:
             if port.protocol and port.protocol.server_speaks_first:
-                problems.append(
+                yield (
                     f"{port.protocol} starts TLS inside its own protocol, so it can only pass through; "
                     f"set {PREFIX}mode to passthrough"
                 )
-    bounds = [PREFIX + key for key in ("allow-requests", "rate-limit") if key in ours]
-    if bounds and fields.get("mode") is Mode.PASSTHROUGH:
-        problems.append(f"{bounds[0]} cannot see requests that pass through; set {PREFIX}mode to reencrypt")
-    if bounds and fields.get("also_hosts"):
-        problems.append(
-            f"{bounds[0]} cannot see requests to {PREFIX}also-hosts; give those an alias of their own"
-        )
-    if imports:
-        fields["stated"] = frozenset(ours)
-    return Alias(alias_id, **fields, bounded=bool(bounds), problem="; ".join(problems[:3]) or None)
+    if not need_http:
+        return
+    key = PREFIX + need_http[0]
+    if stated_mode is Mode.PASSTHROUGH:
+        yield f"{key} cannot see requests that pass through; set {PREFIX}mode to reencrypt"
+    if alias.also_hosts:
+        yield f"{key} cannot see requests to {PREFIX}also-hosts; give those an alias of their own"
 
 
 def _read_annotation(key: str, text: object) -> dict[str, object]:
-    if key not in _ANNOTATIONS:
-        hint = suggest(key, _ANNOTATIONS).replace("mean ", f"mean {PREFIX}")
-        raise ValueError(f"unknown annotation {quote(PREFIX + key)}; {hint}")
-    field, parse = _ANNOTATIONS[key]
+    if not (row := ANNOTATIONS.get(key)):
+        raise ValueError(f"unknown annotation {quote(PREFIX + key)}; {suggest(key, ANNOTATIONS, PREFIX)}")
     try:
         if not isinstance(text, str | None):
             raise ValueError("expected text; a list is written with commas")
-        return {field: parse(text or "")}
+        return {row.field: row.parse(text or "")}
     except ValueError as error:
         raise ValueError(f"{PREFIX}{key}: {error}") from None
 

@@ -3,8 +3,10 @@
 from collections.abc import Collection, Iterator, Sequence
 
 from egress_proxy.model.alias import Alias, Mode
-from egress_proxy.model.imports import as_imported, disagreement
+from egress_proxy.model.annotations import NEED_REENCRYPT
+from egress_proxy.model.imports import as_imported, disagreement, refused_annotation
 from egress_proxy.model.names import AliasId, parse_long_name
+from egress_proxy.model.parsers import PREFIX
 from egress_proxy.model.results import Refusal, Result
 
 _Key = tuple[object, ...]
@@ -127,21 +129,12 @@ class Table:
         if inside := next((host for host in alias.fallbacks if parse_long_name(host, self.domains)), None):
             raise bad(f"egress-proxy/fallbacks: {inside} is inside the cluster; name the remote itself")
         if not (imported := self.imported(alias)):
-            if alias.secrets and alias.mode is not Mode.REENCRYPT:
-                setting = "credentials" if alias.credentials else "client-cert"
-                raise bad(
-                    f"egress-proxy/{setting} needs the ramp's own TLS; set egress-proxy/mode to reencrypt"
-                )
+            for row in NEED_REENCRYPT:
+                if alias.mode is not Mode.REENCRYPT and row.is_set(alias):
+                    raise bad(f"{PREFIX}{row.name} needs the ramp's own TLS; set {PREFIX}mode to reencrypt")
             return alias
-        if alias.bounded:
-            raise bad(
-                f"an import takes egress-proxy/allow-requests and rate-limit from {imported}; set them there"
-            )
-        if alias.secrets or alias.fallbacks:
-            raise bad(
-                f"an import takes egress-proxy/credentials, client-cert and fallbacks from {imported}; "
-                "set them there"
-            )
+        if cause := refused_annotation(alias, imported):
+            raise bad(cause)
         if not (origin := self.get(imported)):
             raise bad(f"it leads to the Service {imported}, which is no alias; set egress-proxy/target")
         if self.imported(origin):

@@ -8,7 +8,7 @@ from urllib.parse import unquote_to_bytes, urlsplit
 
 from egress_proxy.model.guard import Range, parse_address, parse_range
 from egress_proxy.model.names import covers, is_address, join_host_port, parse_host, parse_pattern
-from egress_proxy.model.service import split_list
+from egress_proxy.model.parsers import split_list
 
 
 class NoProxy(NamedTuple):

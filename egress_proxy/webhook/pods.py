@@ -27,8 +27,9 @@ from egress_proxy.model.links import fit_for_hosts_file, leads_elsewhere, name_t
 from egress_proxy.model.mistakes import keyword, suggest
 from egress_proxy.model.names import AliasId, quote
 from egress_proxy.model.no_proxy import direct
+from egress_proxy.model.parsers import PREFIX, split_list
 from egress_proxy.model.proxy_env import DIRECT, NO_GRPC_PROXY, omits_the_cluster, proxy_variables
-from egress_proxy.model.service import PREFIX, our_annotations, split_list
+from egress_proxy.model.service import our_annotations
 from egress_proxy.model.steering import leads_to, names_a_service
 from egress_proxy.webhook.admission import CATCH_UP, allowed, refused
 from egress_proxy.webhook.aliases import Aliases

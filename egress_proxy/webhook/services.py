@@ -10,9 +10,10 @@ from egress_proxy.model.facts import Facts
 from egress_proxy.model.injection import Json
 from egress_proxy.model.misplaced import misplaced
 from egress_proxy.model.names import AliasId
+from egress_proxy.model.parsers import PREFIX
 from egress_proxy.model.preview import problem_alone
 from egress_proxy.model.results import BadInput
-from egress_proxy.model.service import PREFIX, our_annotations, parse_alias
+from egress_proxy.model.service import our_annotations, parse_alias
 from egress_proxy.model.steering import names_a_service
 from egress_proxy.model.table import Table
 from egress_proxy.sources.manifests import aliases_in

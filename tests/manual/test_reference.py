@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from egress_proxy.cli import cli
-from egress_proxy.model import service
+from egress_proxy.model.annotations import ANNOTATIONS
 from egress_proxy.model.policy import NamespacePolicy, Policy
 from egress_proxy.model.results import Result
 from egress_proxy.report.access import Record
@@ -46,7 +46,7 @@ def found_in(folder, pattern, files="*.py"):
 
 
 def test_annotations_on_a_service_and_a_pod():
-    assert names(section("annotations", "On a Service")) == sorted(service._ANNOTATIONS)
+    assert names(section("annotations", "On a Service")) == sorted(ANNOTATIONS)
     assert names(section("annotations", "On a Pod")) == sorted(pods._ANNOTATIONS)
 
 

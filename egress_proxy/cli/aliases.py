@@ -7,10 +7,10 @@ import click
 from egress_proxy.cli import options
 from egress_proxy.model.access import enforced
 from egress_proxy.model.alias import Alias
+from egress_proxy.model.condition import NOT_CHECKED
 from egress_proxy.model.facts import Facts
 from egress_proxy.model.names import AliasId
 from egress_proxy.model.readiness import readiness
-from egress_proxy.model.secret_states import NOT_CHECKED
 from egress_proxy.model.settings import Settings
 from egress_proxy.model.steering import leads_to
 from egress_proxy.sources.cluster.api import Api

@@ -36,7 +36,7 @@ class _Findings:
     aliases: list[Found] = field(default_factory=list)
     secrets: list[tuple[SecretId, Secret]] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
-    mistakes: dict[AliasId, str] = field(default_factory=dict)  # among the problems already
+    mistakes: dict[AliasId, list[str]] = field(default_factory=dict)  # among the problems already
     warnings: list[str] = field(default_factory=list)
     has_policy: bool = False
 
@@ -58,8 +58,8 @@ class _Findings:
         self.aliases += contents.aliases
         self.secrets += contents.secrets
         self.facts.remote_cas.update(contents.remote_cas)
-        self.problems += [mistake for _, mistake in contents.mistakes]
-        self.mistakes.update(contents.mistakes)
+        self.problems += map(str, contents.mistakes)
+        self.mistakes.update((each.service, each.findings) for each in contents.mistakes)
         has_objects = any(document.keys() & {"kind", "apiVersion", "spec"} for document in documents)
         if documents and not has_objects and not is_kustomization(file):
             self.facts.policy = policy_in(file, documents)
@@ -75,7 +75,7 @@ class _Findings:
             if (verdict := readiness(facts, alias)).ready and ramp:
                 verdict = unexposed(alias, facts.table.origin(alias), ramp) or verdict
             if not verdict.ready:
-                if verdict.message not in self.mistakes.get(alias.id, ""):
+                if verdict.message not in self.mistakes.get(alias.id, ()):
                     self.problems.append(f"{file}: {alias.id}: {verdict.message}")
             elif not facts.table.imported(alias):
                 self.warnings += [f"{file}: {alias.id}: {doubt}" for doubt in self._doubts(written)]

@@ -9,11 +9,11 @@ from egress_proxy.connection.upstream.resolve import NoAddress
 from egress_proxy.controller.secret_checks import SecretChecks
 from egress_proxy.controller.status import StatusWriter
 from egress_proxy.model.alias import Alias, Mode
+from egress_proxy.model.condition import NOT_CHECKED, alias_not_steered, real_name_not_steered
 from egress_proxy.model.facts import Facts, Kind
 from egress_proxy.model.names import AliasId, is_address
 from egress_proxy.model.readiness import Readiness, readiness, takes_connect
 from egress_proxy.model.results import Refusal
-from egress_proxy.model.secret_states import NOT_CHECKED
 from egress_proxy.model.steering import (
     NDOTS,
     STEER,
@@ -136,7 +136,7 @@ class AliasReconciler:
             return verdict, None
         origin, condition = self.facts.table.origin(alias), self._services.known[alias_id].condition
         if self._secrets.awaited(origin.id):  # the answer brings another review
-            return Readiness(condition["reason"], condition["message"]) if condition else None, None
+            return condition.verdict if condition else None, None
         again = None
         if not leads_to(alias, self.ramp, self.facts.table.domains):
             verdict, again = await self._judge_dns(alias, origin, verdict)
@@ -148,23 +148,21 @@ class AliasReconciler:
     async def _judge_dns(self, alias: Alias, origin: Alias, verdict: Readiness) -> tuple[Readiness, float]:
         domains, seen = self.facts.table.domains, self._services.known[alias.id]
         name, ramp = alias.id.long_names(domains)[-1], self.facts.inside[self.ramp]
-        was_ready = seen.condition.get("status") == "True"
-        not_steered = f"DNS does not lead {name} to the ramp"
-        was_steered = was_ready and not_steered not in seen.condition["message"]
+        stored, not_steered = seen.condition, alias_not_steered(name)
+        was_steered = stored is not None and stored.was_steered(name)
         probe = autopath_probe(self.ramp, self._namespace, domains)
         self._autopath = await self._reaches_ramp(probe, if_unsure=self._autopath)
         steered = await self._reaches_ramp(self._as_a_pod_asks(name), if_unsure=was_steered)
         before, pause = self._answers.get(alias.id, (None, 0))
         pause = min(pause * 1.5, LATEST) if steered == before else SOONEST
         self._answers[alias.id] = steered, pause
-        ways = ["by CONNECT"] * takes_connect(alias, origin, ramp)
+        ways = ["by CONNECT"] if takes_connect(alias, origin, ramp) else []
         if origin.mode is Mode.PASSTHROUGH and not is_address(origin.target):
-            unled = f"DNS does not lead {origin.target} there"
-            was_led = steered and was_steered and unled not in seen.condition["message"]
+            was_led = steered and was_steered and stored is not None and stored.was_steered(origin.target)
             if await self._reaches_ramp(self._as_a_pod_asks(origin.target), if_unsure=was_led):
                 ways.append("by DNS")
             elif steered:
-                verdict = verdict.noting(f"its own name leads to the ramp, but {unled}")
+                verdict = verdict.noting(real_name_not_steered(origin.target))
             elif self._links and seen.annotated:  # a namespace's label alone asks for DNS
                 ways.append("from Pods that link it")
         if not steered and ways:

@@ -29,14 +29,14 @@ class StatusWriter:
         if not verdict:
             if seen.condition:
                 await self._patch(alias, seen, {"$patch": "delete"})
-        elif verdict != (seen.condition.get("reason"), seen.condition.get("message")):
+        elif not seen.condition or verdict != seen.condition.verdict:
             if seen.condition and (pause := self._deference.wait(alias, verdict)):
                 return min(pause, again or pause)
-            now = timestamp()
-            status = str(verdict.ready)
-            since = seen.condition["lastTransitionTime"] if seen.condition.get("status") == status else now
+            since = timestamp()
+            if seen.condition and seen.condition.ready == verdict.ready:
+                since = seen.condition.since or since
             await self._patch(
-                alias, seen, {"status": status, "lastTransitionTime": since, **verdict._asdict()}
+                alias, seen, {"status": str(verdict.ready), "lastTransitionTime": since, **verdict._asdict()}
             )
             await self._announce(alias, seen, verdict)
         self._deference.agreed(alias, verdict)

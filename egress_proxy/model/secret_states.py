@@ -12,9 +12,7 @@ from egress_proxy.model.annotations import NAME_SECRETS
 from egress_proxy.model.credentials import Credentials
 from egress_proxy.model.facts import Facts
 from egress_proxy.model.results import Reason, Refusal
-from egress_proxy.model.secrets import HOSTS, OTHER_ROOTS, ClientCert, SecretId, missing, not_granted
-
-NOT_CHECKED = "its Secret was not checked"
+from egress_proxy.model.secrets import HOSTS, OTHER_ROOTS, Absence, ClientCert, SecretId, not_granted
 
 
 class SecretState(StrEnum):
@@ -42,13 +40,13 @@ def token(uid: str, origin: Alias, setting: str) -> str:
     return sha256(repr((asked, origin.remote_ports, origin.remote_ca)).encode()).hexdigest()
 
 
-def state_of(facts: Facts, origin: Alias, setting: str, account: str) -> SecretState:
+def state_of(facts: Facts, origin: Alias, setting: str) -> SecretState:
     secret_id = dict(settings_of(origin))[setting]
     if not (secret := facts.secrets.get(secret_id)):
         return SecretState.UNKNOWN
-    if secret == not_granted(secret_id, account):
+    if secret.absence is Absence.NOT_GRANTED:
         return SecretState.NOT_GRANTED
-    if secret == missing(secret_id, "does not exist"):
+    if secret.absence is Absence.MISSING:
         return SecretState.MISSING
     is_cert = setting == "client-cert"
     try:

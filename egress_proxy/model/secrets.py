@@ -1,6 +1,7 @@
 """What a Secret gives an alias, and where the Secret says that it may go."""
 
 from collections.abc import Collection
+from enum import Enum, auto
 from typing import NamedTuple, Self, TypeVar
 
 from egress_proxy.model.credentials import ROOTS, Credentials
@@ -27,12 +28,20 @@ class ClientCert(bytes):
     __str__ = __repr__
 
 
+class Absence(Enum):
+    """Why the ramp does not have a Secret."""
+
+    MISSING = auto()
+    NOT_GRANTED = auto()
+
+
 class Secret(NamedTuple):
     """Read both ways, since only an alias says which is meant. A Reason's cause goes on from its name."""
 
     hosts: tuple[Endpoint, ...] | None  # None: it could not be read as far as that
     credentials: Credentials | Reason
     client_cert: ClientCert | Reason
+    absence: Absence | None = None
 
     @classmethod
     def unusable(cls, cause: str, cure: str = "") -> Self:
@@ -83,14 +92,16 @@ def missing(secret_id: SecretId, cause: str) -> Secret:
         None,
         Reason(cause, f"run: {kubectl} create secret generic {name} --from-file=HEADER=FILE && {annotate}"),
         Reason(cause, f"run: {kubectl} create secret tls {name} --cert=FILE --key=FILE && {annotate}"),
+        Absence.MISSING,
     )
 
 
 def not_granted(secret_id: SecretId, account: str) -> Secret:
     """`account` is the ramp's, as NAMESPACE:NAME. The Role may be there already, from an earlier grant."""
     create, role = f"kubectl -n {secret_id.namespace} create", f"egress-proxy-{secret_id.name}"[:253]
-    return Secret.unusable(
+    reason = Reason(
         "is not granted to the ramp",
         f"run: {create} role {role} --verb=get --resource=secrets --resource-name={secret_id.name}; "
         f"{create} rolebinding {role} --role={role} --serviceaccount={account}",
     )
+    return Secret(None, reason, reason, Absence.NOT_GRANTED)

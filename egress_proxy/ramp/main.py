@@ -51,7 +51,7 @@ class Ramp:
         self._settings = settings
         self._ready = False
         self._expiry = Expiry()
-        self._answers = SecretAnswers(f"{settings.ramp_namespace}:{feeds.RAMP_ACCOUNT}")
+        self._answers = SecretAnswers()
         self._policy = feeds.from_policy(settings.policy, self._put)
         self._sources = [*self._policy]
         self._api: Api | None = None

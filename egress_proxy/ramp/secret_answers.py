@@ -12,8 +12,7 @@ MAX_QUESTION = 1 << 17  # bytes; the controller asks about a few hundred at a ti
 
 
 class SecretAnswers:
-    def __init__(self, account: str) -> None:
-        self._account = account
+    def __init__(self) -> None:
         self._tokens: dict[AliasId, list[str]] = {}
         self._questions: dict[str, tuple[Alias, str]] = {}
 
@@ -28,7 +27,7 @@ class SecretAnswers:
     async def answer(self, facts: Facts, body: bytes) -> Reply:
         """A token that is not ours is left out, so a stranger learns nothing."""
         states: dict[str, SecretState] = {
-            asked: state_of(facts, *self._questions[asked], self._account)
+            asked: state_of(facts, *self._questions[asked])
             for asked in self._questions.keys() & body.decode("latin-1").split()
         }
         return Reply(200, msgspec.json.encode(states), b"application/json")

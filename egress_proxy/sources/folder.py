@@ -70,7 +70,7 @@ class ManifestReader:
         return Manifests(
             {alias_id: found.alias for alias_id, found in merged.items()},
             dict(entry for part in parts for entry in part.remote_cas),
-            dict(entry for part in parts for entry in part.mistakes),
+            {each.service: str(each) for part in parts for each in part.mistakes},
             merge_secrets(entry for part in parts for entry in part.secrets),
         )
 

@@ -98,10 +98,21 @@ class Found(NamedTuple):
     alias: Alias
 
 
+class Mistakes(NamedTuple):
+    """The misplaced keys of one Service."""
+
+    file: Path
+    service: AliasId
+    findings: list[str]
+
+    def __str__(self) -> str:
+        return f"{self.file}: {self.service}: {'; '.join(self.findings)}"
+
+
 class Contents(NamedTuple):
     aliases: list[Found]
     remote_cas: list[tuple[str, dict[str, str]]]
-    mistakes: list[tuple[AliasId, str]]  # these leave an alias in service
+    mistakes: list[Mistakes]  # these leave an alias in service
     secrets: list[tuple[SecretId, Secret]]
 
 
@@ -125,11 +136,11 @@ def _identify(file: Path, service: dict[str, Any]) -> tuple[AliasId, dict[str, A
     return AliasId(namespace, metadata.name.strip().lower()), metadata.annotations or {}
 
 
-def _mistakes_in(file: Path, documents: list[dict[str, Any]]) -> Iterator[tuple[AliasId, str]]:
+def _mistakes_in(file: Path, documents: list[dict[str, Any]]) -> Iterator[Mistakes]:
     for service in _objects(file, documents, "service"):
         if mistakes := misplaced(service):
             alias_id, _ = _identify(file, service)
-            yield alias_id, f"{file}: {alias_id}: {'; '.join(mistakes[:10])}"
+            yield Mistakes(file, alias_id, mistakes[:10])
 
 
 def aliases_in(file: Path, documents: list[dict[str, Any]]) -> Iterator[Found]:

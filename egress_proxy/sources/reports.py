@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 import trio
 
 from egress_proxy.model.alias import Alias
+from egress_proxy.model.condition import Condition
 from egress_proxy.model.facts import Facts, Kind
 from egress_proxy.model.names import AliasId
 from egress_proxy.model.readiness import Readiness
 from egress_proxy.model.results import BadInput
-from egress_proxy.model.secret_states import NOT_CHECKED
-from egress_proxy.model.secrets import SecretId, not_granted
+from egress_proxy.model.secrets import Absence, SecretId, not_granted
 from egress_proxy.sources.cluster.api import Api, ApiError
 from egress_proxy.sources.cluster.grants import is_account, is_granted
 from egress_proxy.sources.cluster.services import SERVICES, Seen, digest_with_status
@@ -26,14 +26,17 @@ class Reports:
     unchecked: frozenset[SecretId] = frozenset()  # we cannot tell whether the ramp can use these
 
     def condition(self, alias: AliasId) -> Readiness | None:
-        found = self.services[alias].condition if alias in self.services else None
-        return Readiness(found["reason"], found["message"]) if found else None
+        stored = self._stored(alias)
+        return stored.verdict if stored else None
 
     def doubts_secrets(self, origin: Alias) -> bool:
-        """Neither we nor the controller have found them in order."""
-        condition = self.condition(origin.id)
-        vouched = condition and condition.ready and NOT_CHECKED not in condition.message
+        """Whether the alias has a Secret that neither this command nor the controller could check."""
+        stored = self._stored(origin.id)
+        vouched = stored and stored.ready and not stored.secret_unchecked
         return bool(origin.secrets & self.unchecked) and not vouched
+
+    def _stored(self, alias: AliasId) -> Condition | None:
+        return self.services[alias].condition if alias in self.services else None
 
 
 def read_reports(api: Api, facts: Facts, ramp_namespace: str) -> Reports:
@@ -47,10 +50,10 @@ def read_reports(api: Api, facts: Facts, ramp_namespace: str) -> Reports:
     if facts.secrets and not is_account(api, account):
         facts.reads_secrets = False
         for secret_id, secret in list(facts.secrets.items()):
-            granted, refused = is_granted(api, account, secret_id), not_granted(secret_id, account)
+            granted = is_granted(api, account, secret_id)
             if granted is False:
-                facts.put(Kind.SECRET, secret_id, refused)
-            elif secret == refused:
+                facts.put(Kind.SECRET, secret_id, not_granted(secret_id, account))
+            elif secret.absence is Absence.NOT_GRANTED:
                 facts.put(Kind.SECRET, secret_id, None)
                 unchecked.add(secret_id)
             elif granted is None:

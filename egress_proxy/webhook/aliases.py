@@ -43,10 +43,12 @@ class Aliases:
             return verdict
         origin = self.facts.table.origin(alias)
         condition = self._services.known[alias.id].condition or self._services.known[origin.id].condition
-        reason = condition["reason"] if condition.get("status") == "False" else None
-        if not reason or reason in _KNOWN_HERE or (reason == "BadAlias" and not origin.secrets):
+        if not condition or condition.ready:
             return verdict
-        return Readiness(reason, condition["message"])
+        reason = condition.verdict.reason
+        if reason in _KNOWN_HERE or (reason == "BadAlias" and not origin.secrets):
+            return verdict
+        return condition.verdict
 
     async def reaches_ramp(self, name: str) -> bool:
         service = self.facts.inside.get(self.ramp)

@@ -14,13 +14,14 @@ from egress_proxy.connection.upstream.tcp import Dialer
 from egress_proxy.connection.upstream.tls import RemoteTls
 from egress_proxy.model.access import denial
 from egress_proxy.model.alias import Mode, Protocol
+from egress_proxy.model.condition import NOT_CHECKED
 from egress_proxy.model.credentials import ECHOES, ECHOING
 from egress_proxy.model.facts import Facts, Kind
 from egress_proxy.model.names import AliasId
 from egress_proxy.model.results import Refusal, Result
 from egress_proxy.model.route import Route, Wire
 from egress_proxy.model.rules import forbids
-from egress_proxy.model.secret_states import NOT_CHECKED, stale_client_cert
+from egress_proxy.model.secret_states import stale_client_cert
 from egress_proxy.model.settings import Settings
 from egress_proxy.ramp.explain.remote import PATIENCE, remote_steps
 from egress_proxy.ramp.explain.steps import Question, Step, doubt, failed

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from egress_proxy.model.alias import Alias
+from egress_proxy.model.condition import Condition
 from egress_proxy.model.facts import Inside
 from egress_proxy.model.misplaced import read_alias
 from egress_proxy.model.names import AliasId, is_address
@@ -36,13 +37,13 @@ class Seen(NamedTuple):
     annotated: bool
     uid: str
     version: str
-    condition: Json
+    condition: Condition | None
 
 
 def digest_with_status(service: Json) -> tuple[AliasId, Seen]:
     alias_id, value = digest_service(service)
     metadata, conditions = service["metadata"], service.get("status", {}).get("conditions", ())
-    condition: Json = next((each for each in conditions if each["type"] == CONDITION), {})
+    condition = next((Condition.parse(each) for each in conditions if each["type"] == CONDITION), None)
     annotated = bool(our_annotations(metadata.get("annotations") or {}))
     return alias_id, Seen(value, annotated, metadata["uid"], metadata["resourceVersion"], condition)
 

@@ -65,7 +65,7 @@ def _first_key(text: bytes) -> bytes:
 
 
 def _check_size(key: rsa.RSAPrivateNumbers) -> None:
-    """Each of its numbers, since nothing has checked that they belong together."""
+    """Bounds every number in the key, since nothing has checked that they belong together."""
     numbers = key.public_numbers.n, key.public_numbers.e, key.p, key.q, key.d, key.dmp1, key.dmq1, key.iqmp
     if max(numbers).bit_length() > MAX_RSA_BITS:
         raise ValueError(f"has an RSA key of more than {MAX_RSA_BITS} bits in tls.key")

@@ -81,7 +81,7 @@ class _Findings:
                 self.warnings += [f"{file}: {alias.id}: {doubt}" for doubt in self._doubts(written)]
 
     def _doubts(self, alias: Alias) -> Iterator[str]:
-        """What fails unless the ramp has something that these files lack."""
+        """Yields a warning for each setting that needs something which these files lack."""
         if alias.remote_ca and alias.id.namespace not in self.facts.remote_cas:
             yield (
                 f"egress-proxy/remote-ca: the ConfigMap {alias.id.namespace}/{REMOTE_CA} is not among these "
@@ -92,7 +92,7 @@ class _Findings:
                 yield str(cause)
 
     def settings(self) -> Iterator[str]:
-        """Those that are not at their defaults, as they were understood."""
+        """Yields lines that show each setting which is not at its default."""
         table, policy = self.facts.table, self.facts.policy
         for alias in table:
             if settings := str(Settings.of(table.origin(alias))):
@@ -152,4 +152,5 @@ def check(
     for line in findings.settings():
         click.echo(line)
     count = len(findings.facts.table)
-    click.echo(f"ok: {count} {'alias' if count == 1 else 'aliases'}{', and a policy' * findings.has_policy}")
+    policy = ", and a policy" if findings.has_policy else ""
+    click.echo(f"ok: {count} {'alias' if count == 1 else 'aliases'}{policy}")

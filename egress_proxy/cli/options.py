@@ -76,7 +76,7 @@ def _lifetime(text: str) -> float:
 
 
 def _size(text: str) -> int:
-    """As Kubernetes writes one."""
+    """Parses a size as Kubernetes writes it, into bytes."""
     if not (found := re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]{1,9})?) ?(?:([kKMGT])(i?)B?)?", text)):
         raise ValueError(f"{quote(text)} is not a size such as 512Mi or 2G")
     power = " KMGT".index((found[2] or " ").upper())

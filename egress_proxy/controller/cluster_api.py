@@ -65,7 +65,7 @@ def _is_owner(reference: Json, alias: AliasId) -> bool:
 
 
 def _made_here(alias: AliasId, service: Json) -> bool:
-    """It takes both marks: providers' Services have the owner too, and a copy has the label."""
+    """Whether we made the Service. A provider's has the same owner, and a copy has our label."""
     metadata = service["metadata"]
     labelled = MANAGED.items() <= metadata.get("labels", {}).items()
     return labelled and any(_is_owner(each, alias) for each in metadata.get("ownerReferences", ()))

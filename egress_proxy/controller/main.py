@@ -100,7 +100,7 @@ class Controller:
                 nursery.cancel_scope.cancel()
 
     async def _start_reporting(self, nursery: trio.Nursery) -> None:
-        """With or without a CA, since the aliases' status must say if there is none."""
+        """Starts writing statuses even with no CA, since they must say that there is none."""
         await all_listed(self._sources)
         with trio.move_on_after(CA_PATIENCE):
             await self._has_ca.wait()
@@ -108,7 +108,7 @@ class Controller:
             nursery.start_soon(queue.run)
 
     async def _start_writing(self, nursery: trio.Nursery) -> None:
-        """Not before everything is listed: half a picture would delete what belongs to the other half."""
+        """Starts the writers once everything is listed, or they would delete what they have not yet seen."""
         await self._secret_watch.listed.wait()
         while not self._secret_seen:
             await self._make_ca()

@@ -106,7 +106,8 @@ class AliasReconciler:
     def _review(self, aliases: Iterable[AliasId]) -> None:
         self.steering_changed()
         for alias_id in aliases:
-            if (seen := self._services.known.get(alias_id)) and (seen.condition or self._opted_in(alias_id)):
+            seen = self._services.known.get(alias_id)
+            if seen and (seen.condition or self._opted_in(alias_id)):
                 self.status.queue.add(alias_id)
 
     def _opted_in(self, alias_id: AliasId) -> Alias | None:
@@ -185,18 +186,18 @@ class AliasReconciler:
         return first_question(name, self._namespace, self.facts.table.domains) if searched else name
 
     def _verdict(self, alias: Alias) -> Readiness:
-        """Leaving DNS aside."""
-        verdict, name = (
-            readiness(self.facts, alias, self.ramp),
-            alias.id.long_names(self.facts.table.domains)[-1],
-        )
-        if verdict.ready and self.facts.table.reencrypts(alias.id):
+        """Judges everything about the alias but DNS."""
+        verdict = readiness(self.facts, alias, self.ramp)
+        if not verdict.ready:
+            return verdict
+        name = alias.id.long_names(self.facts.table.domains)[-1]
+        if self.facts.table.reencrypts(alias.id):
             if not self._authority:
                 cause = "the controller's CA Secret is missing or unusable, so leaves may not be signed"
                 return Readiness("NoCA", f"{cause}; the cluster's operator must restore it")
             if not self._authority.permits(name):
                 return Readiness("NotPermitted", f"the CA's name constraints exclude {name}")
-        return (verdict.ready and self._secrets.fault(self.facts.table.origin(alias))) or verdict
+        return self._secrets.fault(self.facts.table.origin(alias)) or verdict
 
     async def _reaches_ramp(self, name: str, if_unsure: bool) -> bool:
         service = self.facts.inside.get(self.ramp)

@@ -66,7 +66,7 @@ class SecretChecks:
         return None
 
     async def missing_grant(self, origin: Alias) -> Readiness | None:
-        """The one fault that can be told with no ramp."""
+        """Finds a Secret that the ramp may not read. This is the only check that needs no ramp."""
         for setting, secret_id in settings_of(origin):
             if await in_thread(partial(is_granted, self._api, self._account, secret_id)) is False:
                 message = describe(SecretState.NOT_GRANTED, setting, secret_id, self._account)

@@ -43,7 +43,7 @@ class StatusWriter:
         return again
 
     async def _patch(self, alias: AliasId, seen: Seen, condition: Json) -> None:
-        """With the version, only one replica's patch lands, so there is only one Event."""
+        """Writes the condition. The version lets only one replica's patch land, so there is one Event."""
         status = {"conditions": [{"type": CONDITION, **condition}]}
         patch = {"metadata": {"resourceVersion": seen.version}, "status": status}
         await self._api.call("PATCH", f"{service_path(alias)}/status", patch)

@@ -74,7 +74,7 @@ class Alias:
 
     @property
     def remote_ports(self) -> list[int]:
-        """Those on which the ramp originates TLS for it. HTTP that is bound for 80 goes to 443."""
+        """The remote's ports that the ramp dials with TLS. HTTP that is bound for 80 goes to 443."""
         return [443 if port.target == 80 else port.target for port in self.ports]
 
     @property

@@ -40,7 +40,8 @@ def as_default(container: Mapping[str, Any], name: str, ours: str) -> list[Entry
 
 def joined_to_inherited(container: Mapping[str, Any], name: str, ours: str, separator: str) -> list[Entry]:
     """Entries for a list: ours, and then whatever `envFrom` gives."""
-    if not (theirs := inherited(container, name, own := _own(name))):
+    own = _own(name)
+    if not (theirs := inherited(container, name, own)):
         return [{"name": name, "value": ours}]
     return [{"name": own, "value": ""}, *theirs, {"name": name, "value": f"{ours}{separator}$({own})"}]
 

@@ -76,7 +76,7 @@ class Facts:
                 _store(self.buckets, key, value)
 
     def everything(self) -> Iterator[tuple[Kind, Any, Any]]:
-        """What to `put` into an empty one to make a copy."""
+        """Yields the arguments of each `put` that would make an empty Facts a copy of this one."""
         yield Kind.POLICY, None, self.policy
         yield from ((Kind.RAMP, *item) for item in self.ramps.items())
         yield from ((Kind.BUCKET, *item) for item in self.buckets.items())
@@ -152,7 +152,7 @@ class Facts:
         return release("credentials", *found, found[1].credentials, hosts, ports)
 
     def client_cert(self, origin: Alias, port: int | None = None) -> ClientCert | None:
-        """What the alias presents, likewise."""
+        """The certificate that the alias presents, if it may go to its remote. Raises Refusal."""
         if not (found := self._secret(origin, origin.client_cert)):
             return None
         ports = [port] if port else origin.remote_ports
@@ -161,14 +161,16 @@ class Facts:
     def _secret(self, origin: Alias, name: str | None) -> tuple[SecretId, Secret] | None:
         if not name:
             return None
-        if secret := self.secrets.get(secret_id := SecretId(origin.id.namespace, name)):
+        secret_id = SecretId(origin.id.namespace, name)
+        if secret := self.secrets.get(secret_id):
             return secret_id, secret
         return (secret_id, missing(secret_id, "is not among the manifests")) if self.reads_secrets else None
 
     def problem(self, alias: Alias) -> str | None:
         """Why the alias is bad, whatever the policy says."""
         try:
-            self.credentials(origin := self.table.origin(alias))
+            origin = self.table.origin(alias)
+            self.credentials(origin)
             self.client_cert(origin)
             self.roots(origin)
         except Refusal as refusal:

@@ -55,7 +55,7 @@ def objection(address: Address, allowed: Collection[Range], denied: Collection[R
             return Reason(f"{address} is in {closed}, one of the policy's denyRanges", "take it out of those")
     for form in forms(address):
         kind = next((kind for closed, kind in _CLOSED.items() if form in closed), None)
-        if kind and not any(form in opened or address in opened for opened in allowed):
+        if kind and not any(form in network or address in network for network in allowed):
             verb = "is" if form == address else "embeds"
             return Reason(
                 f"{address} {verb} {kind} address", "open it with --allow-range or the policy's allowRanges"

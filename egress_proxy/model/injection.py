@@ -72,7 +72,7 @@ class Injection(NamedTuple):
         return {name: value for name, value in every.items() if name.upper() not in skipped}
 
     def containers(self, spec: Json, *kinds: str) -> list[tuple[str, Json]]:
-        """Those that are not skipped, each with its path."""
+        """The containers that are not skipped, each with its JSON path."""
         return [
             (f"/spec/{kind}/{number}", container)
             for kind in kinds or ("initContainers", "containers")
@@ -82,7 +82,7 @@ class Injection(NamedTuple):
 
 
 def patch(spec: Json, injection: Injection, config_map: str) -> list[Json]:
-    """For a Pod that is being created."""
+    """The JSON patch for a Pod that is being created."""
     ramp, pinned = injection.ramp, _pinned(spec)
     variables = injection.variables(lambda name: bool(ramp) and pinned.get(name, set()) <= set(ramp))
     changes = [
@@ -99,7 +99,7 @@ def patch(spec: Json, injection: Injection, config_map: str) -> list[Json]:
 
 
 def patch_ephemeral(spec: Json, before: Json, injection: Injection) -> list[Json]:
-    """For a Pod that has our volume. The API server lets only its new ephemeral containers change."""
+    """The JSON patch for an injected Pod's new ephemeral containers. No others may change."""
     pinned, old = _pinned(spec), {each["name"] for each in before.get("ephemeralContainers") or ()}
     variables = injection.variables(lambda name: name in pinned and pinned[name] <= set(injection.ramp))
     return [

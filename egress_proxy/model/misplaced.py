@@ -65,7 +65,7 @@ def read_alias(alias_id: AliasId, service: Mapping[str, Any]) -> Alias:
 
 
 def _lost_fields(service: Mapping[str, Any]) -> Iterator[str]:
-    """With no `ports` an alias has every port, and with no `namespace` it is another tenant's."""
+    """Finds a misplaced `ports` or `namespace`, which would open every port or change the owner."""
     for home, field in ("spec", "ports"), ("metadata", "namespace"):
         if service[home].get(field):
             continue
@@ -76,7 +76,7 @@ def _lost_fields(service: Mapping[str, Any]) -> Iterator[str]:
 
 
 def misplaced(service: Mapping[str, Any]) -> list[str]:
-    """Each names its place. A Service that has nothing to do with us has none."""
+    """Describes each misplaced key. A Service that has nothing to do with us has none."""
     meant_as_alias = is_alias(service) or _mentions_external_name(service)
     keys = list(map(str, _near_misses(service, meant_as_alias)))
     if not (keys or meant_as_alias):
@@ -88,7 +88,10 @@ def _near_misses(service: Mapping[str, Any], bare_too: bool) -> Iterator[_NearMi
     for place, key, value in _entries(service):
         if place == _HOME and key.strip().lower().startswith(PREFIX):
             continue
-        if name := _annotation_meant(key) or (bare_too and _without_prefix(place, key, value)):
+        name = _annotation_meant(key)
+        if not name and bare_too:
+            name = _without_prefix(place, key, value)
+        if name:
             yield _NearMiss(place, key, value, name)
 
 
@@ -168,7 +171,9 @@ def _fields(service: Mapping[str, Any]) -> Iterator[str]:
     for level, place, mapping in mappings:
         for key in map(str, mapping if isinstance(mapping, dict) else ()):
             directive = key.startswith("$")  # of a strategic merge patch
-            if key not in _KNOWN[level] and not directive and (cure := _cure(level, key)):
+            if key in _KNOWN[level] or directive:
+                continue
+            if cure := _cure(level, key):
                 yield f"{place}: unknown field {quote(key)}; {cure}"
 
 

@@ -61,7 +61,7 @@ def is_host_name(name: str) -> bool:
 
 
 def is_local_name(name: str, domains: Sequence[str]) -> bool:
-    """Of the cluster or of this host, and so never a remote's."""
+    """Whether the name belongs to the cluster or to this host, and so to no remote."""
     return "." not in name or name.endswith(".localhost") or is_cluster_name(name, domains)
 
 

@@ -74,15 +74,15 @@ def _cluster(facts: Facts) -> list[str]:
 
 
 def _real_names(facts: Facts, scope: Scope) -> set[str]:
-    """Of the aliases that the Pod's namespace has, imports or links."""
+    """The real names of the aliases that the Pod's namespace has, imports or links."""
     table, linked = facts.table, {*(scope.links or ())}
     usable = [alias for alias in table if alias.id.namespace == scope.namespace or alias.id in linked]
     origins = [table.get(table.imported(alias) or alias.id) for alias in usable]
-    opened = {scope.namespace, "*"}
+    grantees = {scope.namespace, "*"}
     return {
         name
         for origin in origins
-        if origin and opened & {origin.id.namespace, *origin.allow_namespaces}
+        if origin and grantees & {origin.id.namespace, *origin.allow_namespaces}
         for name in origin.real_names
     }
 
@@ -117,7 +117,7 @@ def _mentioned(containers: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, S
 
 
 def _short_names(facts: Facts, namespace: str, taken: set[str]) -> Iterator[tuple[str, Sequence[int]]]:
-    """Of other namespaces, only what a reverse look-up of their addresses gives any Pod."""
+    """Yields Services' short names. Of other namespaces, it reveals only what reverse DNS does."""
 
     def qualified(service: AliasId) -> str:
         """A suffix where one is safe, which covers Services that are made later too."""

@@ -30,7 +30,7 @@ _OVERRIDING = re.compile(
 
 
 class Segment(NamedTuple):
-    """One that is not plain text, with all that rules ask of it, so that no rule reads it again."""
+    """A path segment that is not plain text, analysed once for all the rules."""
 
     text: bytes  # decoded once
     stable: bool  # decoding it again changes nothing

@@ -116,7 +116,7 @@ class Policy(_Section):
 
     @property
     def enforced(self) -> bool:
-        """For an alias, ask `access.enforced`."""
+        """Whether denials are enforced by default. For one alias, ask `access.enforced`."""
         return self.enforcement == "enforce"
 
     @cached_property

@@ -12,12 +12,13 @@ from egress_proxy.model.readiness import readiness
 def problem_alone(
     alias: Alias, domains: Sequence[str], ramp: AliasId, service: Inside | None = None
 ) -> str | None:
-    """What no other alias and no policy could mend. With the ramp's `service`, its ports are judged too."""
+    """Finds a problem that no other alias or policy could mend. With `service`, it checks ports too."""
     facts = Facts(domains, has_pods=True)
     facts.reads_secrets = False
     facts.put(Kind.SERVICE, ramp, service)
     if (imported := facts.table.imported(alias)) and imported != ramp:
         facts.put(Kind.SERVICE, imported, Alias(imported, target="remote.invalid", allow_namespaces=("*",)))
-    facts.put(Kind.SERVICE, alias.id, alias := replace(alias, remote_ca=None, stated=frozenset()))
+    alias = replace(alias, remote_ca=None, stated=frozenset())
+    facts.put(Kind.SERVICE, alias.id, alias)
     verdict = readiness(facts, alias, ramp if service else None)
     return None if verdict.ready or verdict.reason == "AddressDenied" else verdict.message

@@ -36,7 +36,7 @@ def with_the_cluster(env: Env, wanted: Collection[str], editable: bool) -> Env:
 
 
 def _in_both_cases(env: Env) -> Env:
-    """Ours in the other letter case would win over the container's own in some clients."""
+    """Repeats the container's variables in the other letter case, where ours might otherwise win."""
     names = names_in(env)
     both: list[Entry] = []
     for variable in env:

@@ -32,7 +32,7 @@ def _is_readable(origin: Alias, port: Port) -> bool:
 
 
 def readiness(facts: Facts, alias: Alias, ramp: AliasId | None = None) -> Readiness:
-    """All that can be told with no look-up. `ramp` is its Service, if that is known."""
+    """Judges the alias without any DNS look-up. `ramp` is its Service, if that is known."""
     imported, enforce = facts.table.imported(alias), enforced(facts, alias)
     if imported and imported.namespace != alias.id.namespace and facts.identifies and enforce:
         # One answer whether it is closed or missing, as on the wire.

@@ -49,7 +49,7 @@ class Route:
         settle("remote", join_host_port(self.target.host, self.target.port))
 
     def carries_http(self, dialled: int, agreed: str | None, offered: Collection[bytes]) -> bool:
-        """Of a stream that the ramp can see into. Many remotes speak HTTP and ignore ALPN."""
+        """Whether a decrypted stream should be read as HTTP. Many remotes speak it and ignore ALPN."""
         if self.protocol:
             return self.protocol is Protocol.HTTP
         if agreed:

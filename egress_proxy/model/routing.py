@@ -87,7 +87,7 @@ def find_route(facts: Facts, scope: Scope | None, name: str | None, port: int, w
 
 
 def _unaliased(facts: Facts, scope: Scope | None, name: str, port: int) -> Route | None:
-    """What another namespace keeps to itself changes nothing, or it could block a host and be seen to."""
+    """Routes a host with no alias. Others' private aliases are ignored, or they could block it."""
     if not scope or not facts.policy.reports_other_hosts(scope.namespace):
         return None
     short = _by_short_name(facts, scope, name)
@@ -131,7 +131,7 @@ def bounded(facts: Facts, alias_id: AliasId, origin_id: AliasId) -> bool:
 
 
 def _unreadable(route: Route, wire: Wire) -> Reason | None:
-    """As far as can be told before the handshakes, which may yet agree on another protocol."""
+    """Refuses a connection that must be HTTP and plainly is not. ALPN may yet rule out others."""
     readable = _is_readable(route.protocol, wire) and (route.target.tls or wire is not Wire.TLS)
     return UNREADABLE if route.origin.bounded and not readable else None
 
@@ -208,7 +208,8 @@ def _through(
     try:
         if not (cause and enforce):
             route = _route(facts, alias, dialled, wire, real_name)
-            if not (cause := cause or _forbidden_host(facts, route) or _unreadable(route, wire)):
+            cause = cause or _forbidden_host(facts, route) or _unreadable(route, wire)
+            if not cause:
                 return route
             if not enforce:
                 return replace(route, would_deny=cause)

@@ -19,7 +19,7 @@ _ADD_ONE = "add one to egress-proxy/allow-requests"
 
 
 class Wildcard(NamedTuple):
-    """One byte or more, within a segment."""
+    """A `*` in a rule. It matches one byte or more, within a segment."""
 
     before: bytes = b""
     after: bytes = b""
@@ -54,7 +54,7 @@ class Rule(NamedTuple):
         return True
 
     def covers_other_readings(self, segments: list[paths.Segment]) -> bool:
-        """Of a path whose plain reading it covers. What falls under a ** stays there, however it is read."""
+        """Whether a path that matches also does so however a server reads it. Under ** it always does."""
         only_stars_follow = True
         for at in reversed(range(len(self.segments))):
             wanted, segment = self.segments[at], segments[at]

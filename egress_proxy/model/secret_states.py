@@ -84,7 +84,7 @@ def out_of_date(certificate: x509.Certificate) -> str | None:
 
 
 def stale_client_cert(facts: Facts, origin: Alias) -> Reason | None:
-    """Of an alias that is not bad. The ramp still presents it, since only the remote can refuse it."""
+    """Says why a valid alias's client certificate is out of date. The ramp still presents it."""
     chain = facts.client_cert(origin)
     if not (when := chain and out_of_date(x509.load_pem_x509_certificate(chain))):
         return None

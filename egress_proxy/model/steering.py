@@ -20,7 +20,7 @@ def leads_to(alias: Alias, ramp: AliasId, domains: Sequence[str]) -> bool:
 
 
 def names_a_service(table: Table, alias: Alias, ramp: AliasId) -> bool:
-    """It is another name for an ordinary Service or Pod of the cluster, and so is left to DNS."""
+    """Whether the alias is another name for an ordinary Service or Pod, and so is left to DNS."""
     imported = table.imported(alias)
     inside = alias.target.endswith(tuple(f".{domain}" for domain in ("svc", *table.domains)))
     return inside and imported != ramp and not (imported and table.get(imported))
@@ -82,7 +82,7 @@ def _any_of(aliases: Iterable[AliasId]) -> str:
 
 
 def _rule(pattern: str, ramp: AliasId, domain: str, search_domain: str) -> str:
-    """It covers the first question for each long name too.
+    """A CoreDNS rewrite for the long names, and for a resolver's first search for each.
 
     Not that for NAME.NAMESPACE, which is also the name of a Pod behind another tenant's headless Service.
     """

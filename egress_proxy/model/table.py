@@ -44,10 +44,12 @@ class Table:
     def _keys(self, alias: Alias) -> Iterator[_Key]:
         yield "name", alias.id.name
         namespace = alias.id.namespace
-        yield from [("claims", namespace)] * alias.claim_ports
+        if alias.claim_ports:
+            yield "claims", namespace
         if imported := self.imported(alias):
             yield from [("import", imported), ("import", imported, namespace), ("imports", namespace)]
-            yield from [("claiming imports", namespace)] * alias.claim_ports
+            if alias.claim_ports:
+                yield "claiming imports", namespace
             return
         yield from (("secret", secret_id) for secret_id in alias.secrets)
         yield from (("bounds", host) for host in alias.remote_names if alias.bounded)
@@ -64,7 +66,7 @@ class Table:
         return self._find(("name", name))
 
     def passing(self, pattern: str, namespace: str | None = None) -> list[Alias]:
-        """In one namespace, its imports included; or in all."""
+        """The aliases that pass `pattern` through: one namespace's, with its imports, or everyone's."""
         found = self._find(("host", pattern, namespace))
         if namespace:
             keys = (("import", origin, namespace) for origin in self._index.get(("host", pattern, None), ()))
@@ -81,7 +83,7 @@ class Table:
         return self._find(("claim", port, namespace)) + self._imports_of(port, "claiming imports", namespace)
 
     def listing(self, port: int, namespace: str | None) -> list[Alias]:
-        """Those that name this port, themselves or through what they import."""
+        """The aliases that list this port, themselves or through what they import."""
         return self._find(("port", port, namespace)) + self._imports_of(port, "imports", namespace)
 
     def _imports_of(self, port: int, *key: object) -> list[Alias]:

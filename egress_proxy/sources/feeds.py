@@ -112,7 +112,7 @@ def snapshot(
     ramp_namespace: str,
     pods: bool = False,
 ) -> Facts:
-    """For a command that looks once and leaves. With `pods` it reads those too, as a ramp does."""
+    """Fills `facts` once, with no watch. With `pods` it reads Pods too, as a ramp does."""
     sources = from_files(aliases, facts.put) if aliases else []
     if api:
         sources += from_cluster(api, facts.put, ramp_namespace, pods)

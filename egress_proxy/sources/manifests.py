@@ -71,7 +71,7 @@ def find_files(path: Path, unreadable: Callable[[Inaccessible], None] = _raise) 
 
 
 def stamps(path: Path) -> tuple[dict[Path, Stamp], list[Inaccessible]]:
-    """Those of the manifests below `path`, and each file or folder that could not be looked at."""
+    """Returns a stamp for each manifest below `path`, and an error for each inaccessible path."""
     found: dict[Path, Stamp] = {}
     errors: list[Inaccessible] = []
     for file in find_files(path, errors.append):

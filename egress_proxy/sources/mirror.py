@@ -26,7 +26,7 @@ class Mirror(Generic[K, V]):
         self._changed(key, value)
 
     async def replace(self, everything: Mapping[K, V]) -> None:
-        """What is unchanged is not touched, so no route blinks, and traffic flows in between."""
+        """Applies a full listing, touching only what differs and letting traffic flow in between."""
         gone = [key for key in self.known if key not in everything]
         for count, key in enumerate([*everything, *gone], 1):
             self.put(key, everything.get(key))

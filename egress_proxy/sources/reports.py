@@ -40,7 +40,7 @@ class Reports:
 
 
 def read_reports(api: Api, facts: Facts, ramp_namespace: str) -> Reports:
-    """Also corrects `facts`, whose Secrets were read with our rights and not with the ramp's."""
+    """Reads the conditions, and corrects the Secrets in `facts` to what the ramp's rights allow."""
     services = Mirror[AliasId, Seen](lambda *_: None)
     try:
         trio.run(Watch(api, SERVICES, digest_with_status, services).relist)

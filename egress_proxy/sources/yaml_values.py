@@ -34,7 +34,7 @@ class _Node:
 
 @dataclass(slots=True)
 class _Collection:
-    """One that has not ended yet."""
+    """A sequence or mapping whose end has not been parsed yet."""
 
     start: Any
     node: _Node = field(default_factory=lambda: _Node([]))  # for a mapping, keys and values in turn
@@ -76,7 +76,7 @@ class _Collection:
 
 
 def load_all(content: bytes, max_size: int) -> list[Any]:
-    """Each document. Raises YAMLError."""
+    """Parses each document into plain values. Raises YAMLError."""
     anchors: dict[str | None, _Node] = {}
     unfinished = [documents := _Collection(None)]
     for event in yaml.parse(content, yaml.CSafeLoader):

@@ -38,7 +38,7 @@ class Aliases:
         self.facts.put(Kind.SERVICE, key, seen and seen.service)
 
     def verdict(self, alias: Alias) -> Readiness:
-        """Leaving DNS aside."""
+        """Judges everything about the alias but DNS."""
         if not (verdict := readiness(self.facts, alias, self.ramp)).ready:
             return verdict
         origin = self.facts.table.origin(alias)

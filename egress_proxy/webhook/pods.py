@@ -49,7 +49,7 @@ class PodWebhook:
         self._has_trust = has_trust
 
     async def admit_for_anyone(self, request: Json) -> Json:
-        """For a caller who may be any Pod, and so is told nothing of any Service or Namespace.
+        """Answers a caller that may be any Pod, so it reveals nothing of any Service or Namespace.
 
         The API server comes here after `admit`, whose failure it ignores. This refuses a Pod that needed it.
         """
@@ -103,7 +103,7 @@ class PodWebhook:
         return _patched(allowed(problems), patch_ephemeral(spec, request["oldObject"]["spec"], injection))
 
     async def _injection(self, namespace: str, pod: Json, annotations: Json) -> tuple[Injection, list[str]]:
-        """With what is wrong with the links."""
+        """Returns what to add to the Pod, and what is wrong with its links."""
         declared, problems = parse_links(annotations.get("links", ""), namespace)
         scope = Scope(namespace, declared)
         links = await self._resolve(scope)
@@ -188,7 +188,7 @@ def _patched(response: Json, changes: list[Json]) -> Json:
 
 
 def _skip_warnings(injection: Injection) -> list[str]:
-    """Of variables only: a container may still be added, by a later webhook or by `kubectl debug`."""
+    """Warns of unknown skipped variables. An unknown container may yet be added, as by a debugger."""
     ours = [
         *injection._replace(skip_variables=(), gives_trust=True).variables(lambda _: False),
         *SKIPPED_WITH,

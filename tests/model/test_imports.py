@@ -10,8 +10,8 @@ from tests.support.facts import facts_of, reasons
 from tests.support.services import service
 
 
-def importing(origin=None, **own):
-    owners = service("shop/pay", allow_namespaces="bank", **origin or {})
+def importing(exported=None, **own):
+    owners = service("shop/pay", allow_namespaces="bank", **exported or {})
     return facts_of(owners, service("bank/pay", None, "pay.shop.svc", **own))
 
 
@@ -31,14 +31,14 @@ def route(facts, namespace="bank"):
     ],
     ids=str,
 )
-def test_a_setting_that_the_origin_would_overrule_makes_the_import_bad(own):
+def test_a_setting_that_the_exported_alias_would_overrule_makes_the_import_bad(own):
     facts = importing(**own)
     assert reasons(facts) == {"shop/pay": "Ready", "bank/pay": "BadAlias"}
     with pytest.raises(Refusal, match=next(iter(own)).replace("_", "-")):
         route(facts)
 
 
-def test_an_import_may_repeat_its_origin():
+def test_an_import_may_repeat_the_exported_alias():
     same = {"mode": "reencrypt", "host_header": "preserve", "pool": "false"}
     assert route(importing(same, server_name="remote.test", **same)).target.tls
 
@@ -49,6 +49,6 @@ def test_an_import_may_do_without_the_pool_but_not_turn_it_on():
     assert reasons(importing({"pool": "false"}, pool="true"))["bank/pay"] == "BadAlias"
 
 
-def test_an_import_with_no_consent_learns_nothing_of_the_origins_settings():
+def test_an_import_with_no_consent_learns_nothing_of_the_exported_settings():
     facts = facts_of(service("shop/pay"), service("bank/pay", None, "pay.shop.svc", mode="reencrypt"))
     assert reasons(facts)["bank/pay"] == "NotGranted"

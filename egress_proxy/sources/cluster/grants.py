@@ -22,7 +22,7 @@ def account_subject(account: str) -> Json:
 
 
 async def token_subject(api: Api, token: str, audience: str) -> Json | None:
-    """The same for a token's owner. None if it is not valid for `audience`. Raises ApiError."""
+    """The subject that owns a token, or None if it is not valid for `audience`. Raises ApiError."""
     spec = {"token": token, "audiences": [audience]}
     review = await api.call("POST", "/apis/authentication.k8s.io/v1/tokenreviews", {"spec": spec})
     status = review["status"]

@@ -21,7 +21,7 @@ def watch_ramps(api: Api, namespace: str, mirror: Mirror[str, bool]) -> Watch[st
 
 
 def admin_addresses(api: Api, namespace: str) -> list[Endpoint]:
-    """Of the ready ramps, in the order of their names."""
+    """The admin addresses of the ready ramps, in the order of their names."""
     pods = api.request("GET", f"/api/v1/namespaces/{namespace}/pods", None, {"labelSelector": SELECTOR})
     return [
         Endpoint(pod["status"]["podIP"], port["containerPort"])

@@ -40,7 +40,7 @@ def pages(api: Api, path: str, query: Mapping[str, object], size: int, shape: An
 
 
 def revision(item: Json) -> int:
-    """Of an object or a list. Later writes have higher ones; 0 if the server's are not numbers."""
+    """An object's or a list's resourceVersion, which grows with each write; 0 if it is no number."""
     return _number(item["metadata"]["resourceVersion"])
 
 

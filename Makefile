@@ -46,7 +46,7 @@ test-compiled: try-programs
 TESTS ?= tests/cluster
 test-cluster: try-programs
 	$(if $(EGRESS_TEST_IMAGE),,$(error set EGRESS_TEST_IMAGE to a REPOSITORY:TAG that the cluster can run))
-	$(BIN)/pytest --durations 5 $(TESTS)
+	$(BIN)/pytest --durations 30 $(TESTS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -23,6 +23,9 @@ from tests.cluster.support.release import (
 )
 
 RELEASED = "6aeaf8d"
+# Seconds. A client that is short of CPU may pause for a second after its handshake, and a draining 0.2.0
+# then closes its connection.
+EVERY = 0.1
 REPOSITORY = Path(__file__).parents[2]
 
 
@@ -78,8 +81,8 @@ def test_no_request_or_pod_fails_and_the_root_stays(release, released_image, rem
 
     wait_for_webhook()
     with (
-        caller.steadily(**to_reencrypt) as reencrypted,
-        caller.steadily(**to_pass) as passed,
+        caller.steadily(**to_reencrypt, every=EVERY) as reencrypted,
+        caller.steadily(**to_pass, every=EVERY) as passed,
         admitting_steadily(links="pay") as admitted,
     ):
         release.upgrade_reusing_values()

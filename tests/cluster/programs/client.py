@@ -46,13 +46,15 @@ def press(seconds, **options):
     return [call.result()["status"] for call in calls[100:]]
 
 
-def steady(**options):
+def steady(every=0.02, **options):
     with ThreadPoolExecutor(200) as pool:
         calls = [pool.submit(get, **options)]
         calls[0].result()
         print("started", flush=True)
         start = time.monotonic()  # a fixed schedule, so that a busy machine does not thin the traffic
-        while not select.select([sys.stdin], [], [], max(0, start + 0.02 * len(calls) - time.monotonic()))[0]:
+        while not select.select([sys.stdin], [], [], max(0, start + every * len(calls) - time.monotonic()))[
+            0
+        ]:
             calls.append(pool.submit(get, **options))
     return [call.result() for call in calls]
 

@@ -140,7 +140,7 @@ class Client(Pod):
 
     @contextmanager
     def steadily(self, name, **options):
-        """Makes a new connection every 20 ms. Yields a list that afterwards holds every reply."""
+        """Makes a new connection every 20 ms, or `every`. Yields a list that afterwards holds every reply."""
         program = ["python", "/programs/client.py", "steady", json.dumps({"name": name, **options})]
         command = ["kubectl", "exec", "-i", *named("pod", self.path), "--", *program]
         replies = []

@@ -101,7 +101,7 @@ def test_only_a_pod_with_the_right_that_prometheus_has_reads_the_metrics(client)
     rule = {"nonResourceURLs": ["/metrics"], "verbs": ["get"]}
     rbac = "rbac.authorization.k8s.io/v1"
     binding = {
-        "roleRef": {"kind": "ClusterRole", "name": "scrapers"},
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "scrapers"},
         "subjects": [{"kind": "ServiceAccount", "namespace": "scrapers", "name": "default"}],
     }
     apply(

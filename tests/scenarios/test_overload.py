@@ -29,15 +29,22 @@ class Endless(Remote):
             stream.send(bytes(65536))
 
 
+class Site(HttpRemote):
+    def handle(self, stream):
+        stream.socket.settimeout(None)  # a test may leave its connections idle for long
+        super().handle(stream)
+
+
 class Mute(Remote):
     def handle(self, stream):
+        stream.socket.settimeout(None)
         while stream.receive():
             pass
 
 
 @pytest.fixture(scope="module")
 def serve(lab):
-    site, endless = lab.add(HttpRemote()), lab.add(Endless(OWN_NAMES + ALIAS_NAMES))
+    site, endless = lab.add(Site()), lab.add(Endless(OWN_NAMES + ALIAS_NAMES))
     aliases = [
         *(reencrypt(f"{name}/site", {80: site.port}) for name in ("shop", "bank", "ops")),
         reencrypt("shop/mute", {443: lab.add(Mute(alpn=["h2"])).port}),

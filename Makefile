@@ -31,8 +31,8 @@ test: try-programs
 
 # The tests of the data path again, without its compiled part. CI runs them on the oldest Python, so the
 # model's come along. The scenarios left out are about what surrounds the data path.
-AROUND := address_guard alias_files api_server ca_folder check check_false_alarms commands dns_faults \
-	leaf_renewal moved_remote policy private_parts remote_ca routing showing_settings suggest workers
+AROUND := address_guard alias_files api_server ca_folder check check_false_alarms dns_faults leaf_renewal \
+	moved_remote policy private_parts remote_ca routing showing_settings suggest workers
 test-pure: try-programs
 	EGRESS_PROXY_PURE_PYTHON=1 $(PYTEST) tests/connection tests/model tests/scenarios tests/services \
 		$(AROUND:%=--ignore tests/scenarios/test_%.py) -k 'not left_in_the_caches'

@@ -31,7 +31,7 @@ def ramp_address(cluster):
     return cluster.get(core("Service", "egress-system/egress-proxy"))["spec"]["clusterIP"]
 
 
-def form_one(name, ports=None, target="remote.test", **annotations):
+def ramp_pointing(name, ports=None, target="remote.test", **annotations):
     return reencrypt(f"owner/{name}", ports, RAMP, target=target, **annotations)
 
 
@@ -70,14 +70,14 @@ def snippet(cluster):
 @pytest.mark.parametrize(
     ("manifest", "reason", "hint"),
     [
-        (form_one("typo", host_heder="preserve"), "BadAlias", "host-header"),
-        (form_one("rootless", remote_ca="absent"), "BadAlias", "egress-proxy-remote-ca"),
-        (form_one("forbidden", target="other.test"), "HostDenied", "allowHosts"),
-        (form_one("greedy", also_hosts="*.other.test"), "HostDenied", "*.other.test"),
-        (form_one("fronted", server_name="other.test"), "HostDenied", "other.test"),
+        (ramp_pointing("typo", host_heder="preserve"), "BadAlias", "host-header"),
+        (ramp_pointing("rootless", remote_ca="absent"), "BadAlias", "egress-proxy-remote-ca"),
+        (ramp_pointing("forbidden", target="other.test"), "HostDenied", "allowHosts"),
+        (ramp_pointing("greedy", also_hosts="*.other.test"), "HostDenied", "*.other.test"),
+        (ramp_pointing("fronted", server_name="other.test"), "HostDenied", "other.test"),
         (reencrypt("kube-system/excluded"), "NotPermitted", "name constraints"),
-        (form_one("inward", target="127.0.0.9"), "AddressDenied", "allowRanges"),
-        (form_one("odd-port", {8443: 443}), "PortNotExposed", "8443"),
+        (ramp_pointing("inward", target="127.0.0.9"), "AddressDenied", "allowRanges"),
+        (ramp_pointing("odd-port", {8443: 443}), "PortNotExposed", "8443"),
         (reencrypt("owner/unsteered"), "DnsNotSteered", RAMP),
     ],
     ids=lambda value: value["metadata"]["name"] if isinstance(value, dict) else "",
@@ -92,7 +92,7 @@ def test_each_cause_is_a_condition_and_a_warning(cluster, manifest, reason, hint
 
 
 def test_two_replicas_announce_each_change_once_and_keep_other_conditions(cluster):
-    alias = cluster.create(form_one("changing", {443: 8443}))
+    alias = cluster.create(ramp_pointing("changing", {443: 8443}))
     assert reaches(cluster, alias, "Ready")["status"] == "True"
     ours = conditions(cluster, alias)["egress-proxy/Ready"]
     status = {"status": {"conditions": [ours, ours | {"type": "example.com/Other"}]}}
@@ -106,7 +106,7 @@ def test_two_replicas_announce_each_change_once_and_keep_other_conditions(cluste
 
 
 def test_the_condition_goes_when_the_type_changes(cluster):
-    alias = cluster.create(form_one("retyped", {443: 443}))
+    alias = cluster.create(ramp_pointing("retyped", {443: 443}))
     reaches(cluster, alias, "Ready")
     cluster.patch(alias, {"spec": {"type": "ClusterIP"}})
     reaches(cluster, alias, None)
@@ -117,9 +117,9 @@ def test_mending_a_cause_elsewhere_makes_an_alias_ready(lab, cluster, policies, 
     lab.dns.ttls["by-dns.owner.svc.cluster.local"] = 0
     causes = [
         (cluster.create(reencrypt("owner/by-dns")), "DnsNotSteered"),
-        (cluster.create(form_one("by-policy", target="new.test")), "HostDenied"),
-        (cluster.create(form_one("by-roots", remote_ca="bank")), "BadAlias"),
-        (cluster.create(form_one("by-port", {5432: 5432})), "PortNotExposed"),
+        (cluster.create(ramp_pointing("by-policy", target="new.test")), "HostDenied"),
+        (cluster.create(ramp_pointing("by-roots", remote_ca="bank")), "BadAlias"),
+        (cluster.create(ramp_pointing("by-port", {5432: 5432})), "PortNotExposed"),
     ]
     for alias, reason in causes:
         reaches(cluster, alias, reason)
@@ -134,13 +134,13 @@ def test_mending_a_cause_elsewhere_makes_an_alias_ready(lab, cluster, policies, 
         reaches(cluster, alias, "Ready")
 
     # The replica whose policy lags has seen that change by the time it judges a later Service.
-    later = cluster.create(form_one("later", target="new.test"))
+    later = cluster.create(ramp_pointing("later", target="new.test"))
     assert {reason for _, reason in events(cluster, later, 2)} == {"HostDenied", "Ready"}
     assert events(cluster, causes[1][0]) == [("Warning", "HostDenied"), ("Normal", "Ready")]
 
 
 def test_an_import_is_not_granted_until_its_owner_agrees(cluster):
-    origin = cluster.create(form_one("lent"))
+    origin = cluster.create(ramp_pointing("lent"))
     imported = cluster.create(reencrypt("borrower/lent", None, RAMP, target="lent.owner.svc.cluster.local"))
     assert reaches(cluster, imported, "NotGranted")["status"] == "False"
     annotate(cluster, origin, **{"allow-namespaces": "borrower"})
@@ -166,7 +166,7 @@ def test_a_failing_dns_server_is_not_taken_for_a_lack_of_steering(lab, cluster, 
 
 
 def test_an_alias_is_not_ready_without_the_ramps_service(cluster):
-    alias = cluster.create(form_one("stranded"))
+    alias = cluster.create(ramp_pointing("stranded"))
     reaches(cluster, alias, "Ready")
     ramp = cluster.get(name := core("Service", "egress-system/egress-proxy"))
     cluster.delete(ramp)
@@ -196,7 +196,7 @@ def test_a_service_is_untouched_until_its_namespace_opts_in(cluster):
 
 
 def test_the_snippet_is_repaired_beside_other_keys_and_steers_a_real_coredns(cluster, ramp_address, tmp_path):
-    cluster.create(form_one("direct"))
+    cluster.create(ramp_pointing("direct"))
     cluster.create(reencrypt("owner/rewritten"))
     wait_for(lambda: "rewritten" in snippet(cluster), "the rule")
     cluster.patch(SNIPPET, {"data": {"theirs.server": "# kept", "egress-proxy.override": "words"}})

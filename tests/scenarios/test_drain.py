@@ -23,7 +23,7 @@ def serve(lab, remote):
         reencrypt("shop/pay", {443: remote.port}),
         reencrypt("shop/site", {80: lab.add(HttpRemote()).port}),
     )
-    return lambda *flags: lab.serve(*aliases, flags=flags)
+    return lambda *flags, **options: lab.serve(*aliases, flags=flags, **options)
 
 
 def in_flight(proxy, remote, name):
@@ -54,7 +54,8 @@ def test_requests_in_flight_finish_and_idle_connections_are_closed(serve, remote
 
 
 def test_what_is_still_open_at_the_deadline_is_reset(serve, remote):
-    proxy = serve("--drain-timeout=500ms")
+    # A fork writes its log sooner, which would hide a missing flush at the exit.
+    proxy = serve("--drain-timeout=500ms", fresh=True)
     flights = [in_flight(proxy, remote, name) for name in NAMES]
     for client, server in flights:
         server.send(head("HTTP/1.1 200 OK"))

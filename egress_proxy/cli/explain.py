@@ -10,7 +10,7 @@ import trio
 from egress_proxy.certs.contexts import Trust
 from egress_proxy.cli import options, upstream_proxy
 from egress_proxy.cli.options import Parsed, flag
-from egress_proxy.connection.http.syntax import TOKEN
+from egress_proxy.connection.http.codec.syntax import TOKEN
 from egress_proxy.model.callers import Caller, PodId, Scope
 from egress_proxy.model.facts import Facts
 from egress_proxy.model.guard import parse_address

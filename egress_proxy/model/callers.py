@@ -55,6 +55,7 @@ class Pods:
     def __init__(self) -> None:
         self._pods: dict[PodId, Pod] = {}
         self._at: dict[str, tuple[PodId, ...]] = {}
+        self.addresses = self._at.keys()
 
     def __contains__(self, address: str) -> bool:
         return address in self._at

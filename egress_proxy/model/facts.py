@@ -183,7 +183,7 @@ class Facts:
 
     def in_the_cluster(self, address: str) -> Reason | None:
         """No range opens these: the ramp would carry a tenant past every NetworkPolicy."""
-        for form in _spellings(address):
+        for form in spellings(address):
             if form in self._cluster_ips or form in self.pods:
                 return Reason(
                     f"{address} belongs to a Pod or Service of this cluster", "dial its Service directly"
@@ -196,7 +196,7 @@ class Facts:
 
 
 @lru_cache(maxsize=16384)
-def _spellings(address: str) -> tuple[str, ...]:
+def spellings(address: str) -> tuple[str, ...]:
     return tuple(map(str, forms(parse_address(address))))
 
 

@@ -51,6 +51,7 @@ class Outcome(NamedTuple):
     orderly: bool = False  # nobody broke off, so nobody is reset
     error_code: int | None = None  # for an HTTP/2 GOAWAY
     retry_after: int | None = None  # seconds
+    reason: Reason | None = None  # the detail, in its two parts
 
 
 class Refusal(Exception):
@@ -82,7 +83,13 @@ class Refusal(Exception):
     @property
     def outcome(self) -> Outcome:
         return Outcome(
-            self.result, self.detail, self.alias, self.status, self.hidden, retry_after=self.retry_after
+            self.result,
+            self.detail,
+            self.alias,
+            self.status,
+            self.hidden,
+            retry_after=self.retry_after,
+            reason=self.reason,
         )
 
 

@@ -8,8 +8,8 @@ import struct
 from contextlib import suppress
 from pathlib import Path, PurePath
 
+from egress_proxy.connection.connection import Connection
 from egress_proxy.connection.io.socket import Socket
-from egress_proxy.connection.serve import Connection
 
 # Bytes, as `make footprint` measures them for an idle connection.
 CONNECTION, TLS_SESSION = 6 << 10, 28 << 10
@@ -66,7 +66,9 @@ def held_by(connection: Connection) -> tuple[int, int]:
     """Bytes in the process, and in the kernel."""
     process, kernel = CONNECTION + connection.buffered, 0
     for each in connection.sockets:
-        process += TLS_SESSION * connection.reencrypts + _backlog(each)
+        process += TLS_SESSION * bool(
+            each.tls or (connection.plan and connection.plan.route.target.tls)
+        ) + _backlog(each)
         kernel += KERNEL_SOCKET + _buffers(each)
     return process, kernel
 

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import structlog
 import trio
 
+from egress_proxy.connection.connection import Connection
 from egress_proxy.connection.downstream.limits import ConnectionLimits
 from egress_proxy.connection.io.turns import Tenant, Turns
-from egress_proxy.connection.serve import Connection
 from egress_proxy.ramp import memory, tuning
 from egress_proxy.ramp.caches import Caches
 from egress_proxy.report.metrics import Metric, Samples

@@ -9,29 +9,32 @@ from cryptography import x509
 
 from egress_proxy.certs.contexts import Trust
 from egress_proxy.certs.leaves import Issuer, Leaves
-from egress_proxy.connection.deadlines import Deadlines
+from egress_proxy.connection.connect_port import serve_connect
+from egress_proxy.connection.connection import Connection
+from egress_proxy.connection.context import WorkerContext
 from egress_proxy.connection.downstream.accept import Acceptor, Listener
 from egress_proxy.connection.downstream.limits import MAX_REFUSING, ConnectionLimits
+from egress_proxy.connection.http.filters.buckets import Buckets
+from egress_proxy.connection.http.filters.site import Shared
 from egress_proxy.connection.io.poller import Poller
 from egress_proxy.connection.io.socket import Socket
 from egress_proxy.connection.io.turns import Tenant
+from egress_proxy.connection.plan import Plans
 from egress_proxy.connection.relay.relay import QUIET, Relay
-from egress_proxy.connection.routing.buckets import Buckets
 from egress_proxy.connection.routing.router import Router
-from egress_proxy.connection.routing.withdrawal import Review
-from egress_proxy.connection.serve import Connection
-from egress_proxy.connection.steps import Steps
-from egress_proxy.connection.tunnel import Tunnel
+from egress_proxy.connection.routing.withdrawal import AccessRecheck
+from egress_proxy.connection.serve import serve
 from egress_proxy.connection.upstream.connect import Connector
 from egress_proxy.connection.upstream.failover import Failover
 from egress_proxy.connection.upstream.guard import AddressGuard
+from egress_proxy.connection.upstream.idle import IdleConnections
 from egress_proxy.connection.upstream.pool import Pool
 from egress_proxy.connection.upstream.resolve import Resolver
 from egress_proxy.connection.upstream.tcp import Dialer
 from egress_proxy.connection.upstream.tls import RemoteTls
 from egress_proxy.model.facts import Facts, Kind
 from egress_proxy.model.names import AliasId
-from egress_proxy.model.results import Result
+from egress_proxy.model.results import Outcome, Result
 from egress_proxy.ramp import tuning
 from egress_proxy.ramp.caches import Caches
 from egress_proxy.ramp.overload import Overload
@@ -86,10 +89,12 @@ class Worker:
             settings.upstream_proxy,
         )
         descriptors = 2 * tuning.connections_allowed()
-        self._pool = Pool(connector, lambda: min(descriptors - 2 * len(self._open), caches.pool_places))
+        self._idle = IdleConnections(
+            self._poller, connector, lambda: min(descriptors - 2 * len(self._open), caches.pool_places)
+        )
         leaves = Leaves(nursery, issuer)
-        caches = self._caches = Caches(leaves, connector.tls, self._pool.make_room)
-        self._poller.free_descriptors = self._pool.clear
+        caches = self._caches = Caches(leaves, connector.tls, self._idle.make_room)
+        self._poller.free_descriptors = self._idle.retire_all
         self._overload = Overload(
             self._poller.turns,
             connection_limits,
@@ -99,15 +104,16 @@ class Worker:
             caches,
         )
         self._ids = connection_ids()
-        self._steps = Steps(
+        router, failover = Router(facts, guard), Failover(limits.connect_timeout, settings.upstream_proxy)
+        buckets = Buckets(config.buckets, shared=settings.workers > 1)
+        self._context = WorkerContext(
             self._open,
-            Router(facts, guard),
+            router,
+            Plans(router, Shared(facts, buckets, self._access_log.write, {}), self._totals),
             connection_limits,
-            Buckets(config.buckets, shared=settings.workers > 1),
-            Deadlines(),
             connector,
-            Failover(limits.connect_timeout),
-            self._pool,
+            failover,
+            Pool(connector, failover, self._idle, settings.workers),
             leaves,
             Relay(limits.idle_timeout, limits.half_close_timeout),
             self._totals,
@@ -119,18 +125,16 @@ class Worker:
         nursery.start_soon(self._poller.replace_trios_wait if config.replace_trios_wait else self._poller.run)
         nursery.start_soon(self._withdraw)
         nursery.start_soon(self._overload.watch_memory)
-        nursery.start_soon(self._pool.sweep)
         nursery.start_soon(tuning.give_memory_back, self._open.__len__)
-        nursery.start_soon(self._steps.deadlines.enforce)
-        nursery.start_soon(self._steps.relay.sweep)
-        nursery.start_soon(self._steps.leaves.keep_fresh, facts.table.reencrypts)
+        nursery.start_soon(self._context.relay.sweep)
+        nursery.start_soon(self._context.leaves.keep_fresh, facts.table.reencrypts)
 
     def put(self, kind: Kind, key: Any, value: Any) -> None:
-        self._steps.router.put(kind, key, value)
-        self._steps.limits.lay_out(self._steps.router.facts, kind, key)
+        self._context.router.put(kind, key, value)
+        self._context.limits.lay_out(self._context.router.facts, kind, key)
 
     def expect(self, root: x509.Certificate) -> None:
-        self._steps.leaves.expect(root)
+        self._context.leaves.expect(root)
 
     async def open(self) -> None:
         tuning.tune()
@@ -139,53 +143,53 @@ class Worker:
         ]
 
     def _arrived(self, client: Socket, port: int) -> None:
-        limits, over = self._steps.limits, None
-        tenant = client.tenant = self._tenant_at(client.address)
-        if tenant.refused or not limits.acquire():
-            over = self._overload.admit(tenant, self._may_grow(tenant))
-        connection = (Tunnel if port == CONNECT else Connection)(
-            self._steps, client, port, next(self._ids), over
-        )
-        if over and limits.refusing > MAX_REFUSING:
+        worker, over_limit = self._context, None
+        if worker.router.identifies:
+            caller = worker.router.caller_at(client.address)
+            name = caller.scope.namespace if caller else ""
+        else:
+            caller, name = None, client.address
+        tenant = client.tenant = self._poller.turns.tenant(name)
+        if tenant.refused or not worker.limits.acquire():
+            over_limit = self._overload.admit(tenant, self._may_grow(tenant))
+        story = serve_connect if port == CONNECT else serve
+        connection = Connection(worker, story, client, port, next(self._ids), over_limit)
+        if caller:
+            connection.identify_as(caller)
+        if over_limit and worker.limits.refusing > MAX_REFUSING:
             return connection.turn_away()
         self._open.add(connection)
-        self._pool.make_room()
+        if self._idle.all:
+            self._idle.make_room()
         if tenant.has_time():
             connection.start()
         else:
             tenant.enqueue(connection.start)
 
-    def _tenant_at(self, address: str) -> Tenant:
-        router = self._steps.router
-        if not router.identifies:
-            return self._poller.turns.tenant(address)
-        caller = router.caller_at(address)
-        return self._poller.turns.tenant(caller.scope.namespace if caller else "")
-
     def _may_grow(self, tenant: Tenant) -> bool:
         """Nobody is shed for a client that would then be refused."""
-        router = self._steps.router
+        router = self._context.router
         limit = router.max_connections(tenant.name) if router.identifies else None
         return bool(tenant.name) and (
             limit is None
-            or (len(tenant.connections) < limit and self._steps.limits.has_room_for(tenant.name, limit))
+            or (len(tenant.connections) < limit and self._context.limits.has_room_for(tenant.name, limit))
         )
 
     async def _withdraw(self) -> None:
         while True:
-            await self._reconsider(await self._steps.router.next_change())
+            await self._reconsider(await self._context.router.next_change())
 
     async def _reconsider(self, addresses: Container[str] | None) -> None:
         """Apart from the loop, whose locals would keep ended connections until the next change."""
         affected = [
             each for each in self._open if addresses is None or each.record.caller_address in addresses
         ]
-        self._pool.review()
+        self._idle.review()
         if addresses is None:
-            self._caches.follow(self._steps.router.facts)
-        review = Review(self._steps.router)
+            self._caches.follow(self._context.router.facts)
+        recheck = AccessRecheck(self._context.router)
         for count, connection in enumerate(affected, 1):
-            connection.reconsider(review)
+            connection.reconsider(recheck)
             if count % 500 == 0:
                 await trio.lowlevel.checkpoint()
 
@@ -193,8 +197,9 @@ class Worker:
         """Stops accepting, and returns once every connection has ended or been ended."""
         for acceptor in self._acceptors:
             acceptor.close()
-        self._steps.relay.wind_down()
-        self._pool.clear()
+        self._context.relay.wind_down()
+        self._idle.closed = True
+        self._idle.retire_all()
         with trio.move_on_after(self._drain_timeout):
             with trio.move_on_after(QUIET):
                 await self._until_idle()
@@ -202,7 +207,7 @@ class Worker:
                 connection.close_if_silent()
             await self._until_idle()
         for connection in self._open:
-            connection.interrupt(Result.DRAINED, "still open at --drain-timeout")
+            connection.fiber.cancel(Outcome(Result.DRAINED, "still open at --drain-timeout"))
         await self._until_idle()
         self._access_log.flush()
 
@@ -211,20 +216,20 @@ class Worker:
             await trio.sleep(0.02)
 
     async def samples(self) -> Samples:
-        overload, table = await self._overload.samples(), self._steps.router.table
+        overload, table = await self._overload.samples(), self._context.router.table
         self._totals.keep_only(lambda alias: table.get(AliasId(*alias.split("/"))) is not None)
         waits: dict[Key, float] = {}
         for connection in self._open:
-            if wait := connection.longest_wait():
+            if connection.session and (wait := connection.session.longest_wait()):
                 key = Metric.UNANSWERED, (connection.record.alias or "",)
                 waits[key] = max(wait, waits.get(key, 0))
         return {
-            **self._totals.samples(connection.record for connection in self._open),
+            **self._totals.samples(connection.count_bytes() for connection in self._open),
             **waits,
             **overload,
-            (Metric.OVERLOAD, ("ports", "refused")): self._steps.connector.dialer.ports.refused,
-            (Metric.OPEN, ()): self._steps.limits.taken,
-            (Metric.LEAVES, ()): len(self._steps.leaves),
-            (Metric.STALE_LEAVES, ()): self._steps.leaves.stale,
+            (Metric.OVERLOAD, ("ports", "refused")): self._context.connector.dialer.ports.refused,
+            (Metric.OPEN, ()): self._context.limits.taken,
+            (Metric.LEAVES, ()): len(self._context.leaves),
+            (Metric.STALE_LEAVES, ()): self._context.leaves.stale,
             (Metric.LOG_DROPPED, ()): self._access_log.dropped,
         }

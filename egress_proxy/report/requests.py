@@ -2,7 +2,6 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Callable
 from time import monotonic
 
 import msgspec
@@ -33,6 +32,9 @@ class RequestStats:
         self.waits[bisect_left(BUCKETS, wait)] += 1
         self.seconds += wait
 
+    def withheld(self, status: int) -> None:
+        self.codes[_CODE[status]] -= 1
+
     def unanswered(self, status: int) -> None:
         """By the remote. `status` is the ramp's own, or 0."""
         self.codes[_CODE[status]] += 1
@@ -54,31 +56,13 @@ class RequestLine(msgspec.Struct, gc=False):
     duration_ms: float
 
 
-def request_text(method: bytes, path: bytes) -> tuple[str, str]:
+def request_line(
+    record: Record, method: bytes, path: bytes, started: float, status: int, grpc: int | None, result: Result
+) -> bytes:
     """A query or a fragment may hold a secret. A byte that is not UTF-8 is shown as `\\xff`."""
     path = _PATH(path, 0, MAX_TEXT)[0]  # type: ignore[index]
-    return method[:MAX_TEXT].decode("utf-8", "backslashreplace"), path.decode("utf-8", "backslashreplace")
-
-
-class RequestLog:
-    """One connection's."""
-
-    def __init__(self, record: Record, write: Callable[[bytes], None]) -> None:
-        self._write = write
-        who = (
-            record.connection,
-            record.alias,
-            record.caller_address,
-            record.caller_namespace,
-            record.caller_pod,
-        )
-        self._line = RequestLine("request", "", *who, "", "", None, None, Result.OK, 0.0)
-
-    def ended(
-        self, text: tuple[str, str], started: float, status: int, grpc: int | None, result: Result
-    ) -> None:
-        line = self._line
-        line.time, (line.method, line.path), line.result = timestamp(), text, result
-        line.status, line.grpc_status = status or None, grpc
-        line.duration_ms = int((monotonic() - started) * 10_000) / 10
-        self._write(encode_line(line, text[0] + text[1]))
+    text = method[:MAX_TEXT].decode("utf-8", "backslashreplace"), path.decode("utf-8", "backslashreplace")
+    who = record.connection, record.alias, record.caller_address, record.caller_namespace, record.caller_pod
+    duration_ms = int((monotonic() - started) * 10_000) / 10
+    line = RequestLine("request", timestamp(), *who, *text, status or None, grpc, result, duration_ms)
+    return encode_line(line, text[0] + text[1])

@@ -8,7 +8,7 @@ import hpack
 import pytest
 import trustme
 
-from egress_proxy.connection.http.http2_framing import END_HEADERS, HEADERS, PREFACE, SETTINGS, frame
+from egress_proxy.connection.http.codec.http2_framing import END_HEADERS, HEADERS, PREFACE, SETTINGS, frame
 from tests.support.clients import connect, connect_tls, roots, tls_context
 from tests.support.messages import get, head, request
 from tests.support.proxy import write_manifests

@@ -1,9 +1,10 @@
 """One request and its response through an HTTP/1 rewriter that has every feature switched on."""
 
 from egress_proxy.connection.http.credentials import Authoriser
-from egress_proxy.connection.http.exchange import Exchange
 from egress_proxy.connection.http.http1_pooled import PooledHttp1
 from egress_proxy.connection.http.names import Names
+
+from egress_proxy.connection.http.exchange import Exchange
 from egress_proxy.model.alias import Alias
 from egress_proxy.model.credentials import Credentials
 from egress_proxy.model.names import AliasId

@@ -2,22 +2,17 @@
 
 import re
 from collections.abc import Awaitable, Callable
-from contextlib import closing, suppress
+from contextlib import suppress
 
-import trio
-
-from egress_proxy.connection.downstream.h2c import H2cPreamble
 from egress_proxy.connection.downstream.hello import HANDSHAKE, HelloReader, whole_hello
-from egress_proxy.connection.http import http2_framing as h2
-from egress_proxy.connection.http.http1_framing import END_OF_HEAD
-from egress_proxy.connection.http.http1_heads import parse_connect, parse_request
-from egress_proxy.connection.http.http2_settings import H2C_GREETING
-from egress_proxy.connection.http.syntax import MAX_HEAD, head_too_large, host_in
-from egress_proxy.connection.io.fibers import in_trio
+from egress_proxy.connection.http.codec import http2_framing as h2
+from egress_proxy.connection.http.codec.http1_framing import END_OF_HEAD
+from egress_proxy.connection.http.codec.http1_heads import parse_request
+from egress_proxy.connection.http.codec.syntax import MAX_HEAD, head_too_large, host_in
+from egress_proxy.connection.io.fibers import move_on_after
 from egress_proxy.connection.io.socket import Socket
 from egress_proxy.model import postgresql
 from egress_proxy.model.alias import Protocol
-from egress_proxy.model.names import Endpoint
 from egress_proxy.model.results import Refusal, Result
 from egress_proxy.model.route import WEB_PORTS, Wire
 
@@ -25,12 +20,12 @@ GUESS = 1.0  # seconds for a ClientHello or a request to be whole, on a port tha
 
 HasTls = Callable[[], Awaitable[bool]]  # whether the PostgreSQL that a client is after has
 
-_LEFT = "the client left before it had finished its opening"
+LEFT = "the client left before it had finished its opening"
 _END_OF_TEXT = re.compile(rb"[^ -~\x80-\xff\r\n]|[^\r\n][\r\n]")
 _REQUEST_LINE = re.compile(rb"[\r\n]*+[!-~]+ .+ HTTP/[0-9]\.[0-9]\r?(\n|\Z)")
 
 
-class Detector:
+class Opening:
     """Filled in as bytes come, so that even a client that fails half-way is refused in its own protocol."""
 
     def __init__(self, client: Socket) -> None:
@@ -40,8 +35,6 @@ class Detector:
         self.alpn: tuple[bytes, ...] = ()
         self.data = bytearray()  # what was read and is for the remote
         self.asked_for_tls = False  # in PostgreSQL's way
-        self.stream = 0  # of the first HTTP/2 request
-        self.acknowledged = 0  # the client's SETTINGS frames, in h2c
 
     async def read(self, port: int, claimed: Protocol | None, has_tls: HasTls | None = None) -> bool:
         """False for a probe that left without a word. `claimed`: what a nameless client would speak."""
@@ -68,14 +61,15 @@ class Detector:
             if not claimed and port in WEB_PORTS:
                 raise Refusal(Result.BAD_OPENING, "the client speaks neither TLS nor HTTP")
         elif self.data.startswith(h2.PREFACE[:14]):
-            await self._read_h2c()
+            self.wire = Wire.H2C
+        elif guess:
+            await self._guess(self._read_request)
         else:
-            await (self._guess(self._read_request) if guess else self._read_request())
+            self.wire = Wire.HTTP
 
-    @in_trio
     async def _guess(self, read: Callable[[], Awaitable[None]]) -> None:
         """An opaque message may begin as anything does. If it does not go on so, it is relayed as it is."""
-        with trio.move_on_after(GUESS), suppress(Refusal):
+        with move_on_after(GUESS), suppress(Refusal):
             return await read()
         self.wire = Wire.RAW
 
@@ -85,7 +79,7 @@ class Detector:
         except OSError:
             data = b""
         if not data:
-            raise Refusal(Result.BAD_OPENING, _LEFT)
+            raise Refusal(Result.BAD_OPENING, LEFT)
         self.data += data
         return data
 
@@ -122,30 +116,10 @@ class Detector:
 
     async def _answer(self, answer: bytes) -> None:
         self.data.clear()
-        await self._say(answer)
-
-    async def _say(self, words: bytes) -> None:
         try:
-            await self._client.send_all(words)
+            await self._client.send_all(answer)
         except OSError:
-            raise Refusal(Result.BAD_OPENING, _LEFT) from None
-
-    async def _read_h2c(self) -> None:
-        """gRPC clients send no request until they have the server's settings, so we send our own."""
-        while len(self.data) < len(h2.PREFACE):
-            await self._more()
-        if not self.data.startswith(h2.PREFACE):
-            raise Refusal(Result.BAD_OPENING, "the HTTP/2 preface is malformed")
-        self.wire = Wire.H2C
-        data = bytes(self.data[len(h2.PREFACE) :])
-        await self._say(H2C_GREETING)
-        with closing(H2cPreamble()) as preamble:
-            await self._say(preamble.feed(data))
-            while not preamble.stream:
-                self.data.clear()
-                await self._say(preamble.feed(await self._more()))
-        self.data, self.acknowledged = preamble.for_remote, preamble.acknowledged
-        self.name, self.stream = preamble.host, preamble.stream
+            raise Refusal(Result.BAD_OPENING, LEFT) from None
 
     async def _is_http(self, patient: bool) -> bool:
         """The first line tells. A client of another protocol may never finish one, so mind `patient`."""
@@ -161,8 +135,8 @@ class Detector:
         host = parse_request(await self._read_head()).host
         self.name = host_in(host) if host else None
 
-    async def read_connect(self) -> Endpoint | None:
-        """None for a probe. What came behind the head stays in `data`."""
+    async def read_head(self) -> bytes | None:
+        """On the CONNECT port. None for a probe. The head stays in `data`, with what came behind it."""
         with suppress(OSError):
             self.data += await self._client.receive(expected=True)
         if not self.data:
@@ -172,9 +146,7 @@ class Detector:
             raise Refusal(
                 Result.BAD_OPENING, "TLS came to the CONNECT port", "write HTTPS_PROXY with http://"
             )
-        head = await self._read_head()
-        del self.data[: self.data.index(head) + len(head)]
-        return parse_connect(head)
+        return await self._read_head()
 
     async def _read_head(self) -> bytes:
         self.wire = Wire.HTTP

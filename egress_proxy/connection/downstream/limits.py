@@ -83,17 +83,17 @@ class ConnectionLimits:
 class Permit:
     """One connection's hold on those limits. A client that is over one gives up its place at once."""
 
-    __slots__ = ("_limits", "_namespace", "over")
+    __slots__ = ("_limits", "_namespace", "over_limit")
 
-    def __init__(self, limits: ConnectionLimits, over: str | None) -> None:
-        """`over`: the limit that it is over. If None, its place in the ramp has been acquired."""
-        self._limits, self.over = limits, over
+    def __init__(self, limits: ConnectionLimits, over_limit: str | None) -> None:
+        """`over_limit`: the limit that it is over. If None, its place in the ramp has been acquired."""
+        self._limits, self.over_limit = limits, over_limit
         self._namespace: str | None = None
-        if over:
+        if over_limit:
             limits.refusing += 1
 
     def count_for(self, namespace: str, limit: int | None) -> None:
-        if self.over:
+        if self.over_limit:
             return
         if self._limits.acquire_for(namespace, limit):
             self._namespace = namespace
@@ -102,7 +102,7 @@ class Permit:
 
     def revoke(self, why: str) -> None:
         self.release()
-        self.over = why
+        self.over_limit = why
         self._limits.refusing += 1
 
     @property
@@ -110,7 +110,7 @@ class Permit:
         return self._limits.refusing <= MAX_REFUSING
 
     def release(self) -> None:
-        if self.over:
+        if self.over_limit:
             self._limits.refusing -= 1
         else:
             self._limits.release(self._namespace)

@@ -1,102 +1,157 @@
-"""Sees the head of every request and response of a connection, in HTTP/1 and HTTP/2, and may change it."""
+"""One request and its response, in either HTTP version, and the filters that it passes."""
 
-import sys
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Sequence
 from time import monotonic
+from typing import Protocol
 
 from msgspec import Struct
 
-from egress_proxy.connection.http.credentials import Authoriser
-from egress_proxy.connection.http.echo import BodyScreen
-from egress_proxy.connection.http.message import Request, Response
-from egress_proxy.connection.http.names import IN_RESPONSES, Names
-from egress_proxy.model.results import Outcome, Result
-from egress_proxy.report.requests import RequestLog, RequestStats, request_text
+from egress_proxy.connection.http.codec.message import FixedFields, Request, Response
+from egress_proxy.connection.http.screen import BodyScreen, Keys
+from egress_proxy.connection.upstream.pool import Destination
+from egress_proxy.model.results import Outcome, Reason, Refusal, Result
+from egress_proxy.model.target import Target
+from egress_proxy.report.access import Record
+from egress_proxy.report.requests import RequestStats
 
-ENTRY = 160  # bytes for a request in a dict
+IDEMPOTENT = (b"GET", b"HEAD", b"OPTIONS", b"TRACE", b"PUT", b"DELETE")  # RFC 9110, 9.2.2
+MAX_ATTEMPTS = 16  # more than an alias has hosts, and so only a bound on a filter that never gives up
+
+Reply = Outcome  # the ramp answers. With a status it costs that request, and with none the connection.
 
 
-class OpenRequest(Struct, gc=False):
+class Wait(Struct):
+    """The request is held while `step` runs in a fiber. Unless that replies, the next filter follows."""
+
+    step: Callable[[], Awaitable[Reply | None]]
+    rest: Sequence["OnRequest"] = ()
+
+
+class Retry(Struct):
+    """The request passes the filters again, and gets another remote. Ignored unless it is `repeatable`."""
+
+
+OnRequest = Callable[["Exchange"], Reply | Wait | None]
+
+
+class Filter:
+    """It serves every request of one plan. Only the methods that it overrides are called.
+
+    One that raises Refusal has replied with that.
+    """
+
+    retries = False  # it may return Retry, so no request is pipelined
+    screens = False  # it may set an exchange's `screen`
+
+    def on_request(self, exchange: "Exchange") -> Reply | Wait | None:
+        """Before a remote is chosen, and again for each further attempt, on the request as it came."""
+
+    def on_response(self, exchange: "Exchange", response: Response) -> Reply | Retry | None:
+        """In the opposite order. A 1xx may come ahead of the final one."""
+
+    def on_end(self, exchange: "Exchange", result: Result) -> None:
+        """Exactly once."""
+
+
+class Chain:
+    """What the requests of one plan go through, and where they go."""
+
+    stale = False  # the facts have changed, so the next request must ask for a new one
+
+    def __init__(self, filters: Sequence[Filter], destination: Destination, stats: RequestStats) -> None:
+        def using(method: str) -> list[Filter]:
+            return [each for each in filters if getattr(type(each), method) is not getattr(Filter, method)]
+
+        self.on_request = [each.on_request for each in using("on_request")]
+        self.on_response = [each.on_response for each in reversed(using("on_response"))]
+        self.on_end = [each.on_end for each in using("on_end")]
+        self.retries = any(each.retries for each in filters)
+        self.screens = any(each.screens for each in filters)
+        self.destination, self.stats = destination, stats
+
+
+class Client(Protocol):
+    """The connection that a request came on."""
+
+    record: Record
+    would_deny: Reason | None  # the first thing that only `enforcement: report` let through
+
+
+class Exchange(Struct, eq=False, gc=False):
+    chain: Chain
+    client: Client
+    request: Request
+    host: bytes | None  # as the client sent it
+    target: Target  # a filter may choose another, ahead of the one that maps names
     started: float
-    text: tuple[str, str] | None  # its method and path, if it is to be logged
-    status: int = 0  # until its response has begun
-    authoriser: Authoriser | None = None  # whose keys it left with
-    tunnel: bool = False
-
-
-class Exchange:
-    """A request is known by its HTTP/2 stream, or in HTTP/1 by its place in line."""
-
-    def __init__(self, names: Names, stats: RequestStats) -> None:
-        self.names, self._stats = names, stats
-        # These three may be replaced at any time. None costs nothing.
-        self.authoriser: Authoriser | None = None
-        self.check: Callable[[Request], None] | None = None  # raises Refusal
-        self.log: RequestLog | None = None
-        self.open: dict[int, OpenRequest] = {}  # not yet answered in full, the oldest first
-        self.count = 0
-        self.failure: Outcome | None = None  # of the first request that failed
-
-    def on_request(self, stream: int, request: Request) -> None:
-        """Before it goes to the remote. If this raises Refusal, the caller answers and ends it."""
-        self.count += 1
-        text = request_text(request.method, request.path) if self.log else None
-        self.open[stream] = OpenRequest(monotonic(), text)
-        self.names.to_remote(request)
-        if self.authoriser:
-            self.authoriser.on_request(request)
-            opened = self.open[stream]
-            opened.authoriser, opened.tunnel = self.authoriser, request.method == b"CONNECT"
-        if self.check:
-            self.check(request)
-
-    def screen(self, stream: int, response: Response) -> BodyScreen | None:
-        """Ahead of `on_response`, once the connection has had credentials. Raises Refusal."""
-        request = self.open.get(stream)  # a remote may answer unasked
-        if authoriser := request.authoriser if request else self.authoriser:
-            return authoriser.on_response(
-                response, response.status == 101 or bool(request and request.tunnel)
-            )
-        return None
-
-    def on_response(self, stream: int, response: Response) -> None:
-        """Before it goes to the client. A 1xx may come ahead of the final one."""
-        if not IN_RESPONSES.isdisjoint(response.noted):
-            response.edit(IN_RESPONSES, self.names.to_client)
-        status = response.status
-        if (status >= 200 or status == 101) and (request := self.open.get(stream)) and not request.status:
-            request.status = status
-            self._stats.answered(status, monotonic() - request.started)
-
-    def on_end(
-        self, stream: int, result: Result = Result.OK, status: int = 0, grpc: int | None = None
-    ) -> None:
-        """The response is whole, or will never be. `status` is the ramp's own, if the remote gave none."""
-        if request := self.open.pop(stream, None):
-            if not request.status:
-                self._stats.unanswered(status)
-            if request.text and self.log:
-                self.log.ended(request.text, request.started, request.status or status, grpc, result)
-
-    def on_failure(self, stream: int, outcome: Outcome, grpc: int | None = None) -> None:
-        """An end that also keeps the connection from being logged as `ok`."""
-        if stream in self.open:
-            self.failure = self.failure or outcome
-            self.on_end(stream, outcome.result, outcome.status or 0, grpc)
-
-    def on_close(self, result: Result, status: int) -> None:
-        """The connection has ended. `status` is what the ramp told the client last, if anything."""
-        for stream, request in list(self.open.items()):
-            self.on_end(
-                stream, Result.RESET if result is Result.OK and not request.status else result, status
-            )
+    stream: int = 0  # the client's, in HTTP/2
+    pinned: bool = False  # no other target will do if this one cannot be reached
+    attempts: int = 0  # earlier passes through the filters
+    sent: bool = False  # it has left before, so it gets no used connection now
+    credentials: FixedFields | None = None  # which no trailer may contradict
+    keys: Keys | None = None  # which the response must not hold
+    screen: BodyScreen | None = None
+    status: int = 0  # the one that the client was sent
+    grpc: int | None = None
+    ended: bool = False
 
     @property
-    def held(self) -> int:
-        """In bytes. The latest request stands for all, since there may be thousands."""
-        latest = next(reversed(self.open.values()), None)
-        text = sum(map(sys.getsizeof, latest.text)) if latest and latest.text else 0
-        return len(self.open) * (ENTRY + text)
+    def repeatable(self) -> bool:
+        request = self.request
+        return request.method in IDEMPOTENT and not request.has_body and self.attempts < MAX_ATTEMPTS
 
-    def longest_wait(self) -> float:
-        return next((monotonic() - each.started for each in self.open.values() if not each.status), 0.0)
+    def judge(self, filters: Sequence[OnRequest]) -> Reply | Wait | None:
+        try:
+            for each in filters:
+                if verdict := each(self):
+                    return (
+                        Wait(verdict.step, filters[filters.index(each) + 1 :])
+                        if isinstance(verdict, Wait)
+                        else verdict
+                    )
+        except Refusal as refusal:
+            return refusal.outcome
+        return None
+
+    async def wait(self, verdict: Reply | Wait | None) -> Reply | None:
+        """Until no filter waits any more."""
+        while isinstance(verdict, Wait):
+            try:
+                verdict = await verdict.step() or self.judge(verdict.rest)
+            except Refusal as refusal:
+                return refusal.outcome
+        return verdict
+
+    def judge_again(self, chain: Chain) -> Reply | Wait | None:
+        self.chain, self.request = chain, self.request.as_it_came()
+        self.credentials = self.keys = self.screen = None
+        self.attempts += 1
+        return self.judge(chain.on_request)
+
+    def on_response(self, response: Response) -> Reply | Retry | None:
+        """None if the response goes on to the client."""
+        try:
+            for each in self.chain.on_response:
+                if (verdict := each(self, response)) and (self.repeatable or not isinstance(verdict, Retry)):
+                    return verdict
+        except Refusal as refusal:
+            return refusal.outcome
+        if not self.status and (response.status >= 200 or response.status == 101):
+            self.status = response.status
+            self.chain.stats.answered(response.status, monotonic() - self.started)
+        return None
+
+    def take_back_status(self) -> None:
+        """The head of its response was withheld after all."""
+        self.chain.stats.withheld(self.status)
+        self.status = 0
+
+    def end(self, result: Result = Result.OK, status: int = 0) -> None:
+        """The response is whole, or will never be. `status` is the ramp's own, if it has answered."""
+        if not self.ended:
+            self.ended = True
+            if not self.status:
+                self.chain.stats.unanswered(status)
+            self.status = status or self.status
+            for each in self.chain.on_end:
+                each(self, result)

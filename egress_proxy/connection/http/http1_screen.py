@@ -1,7 +1,7 @@
 """Shows each HTTP/1 response's body to its BodyScreen, ahead of the Framing that would count it as sent."""
 
-from egress_proxy.connection.http.echo import TURN, BodyScreen
-from egress_proxy.connection.http.http1_framing import Framing
+from egress_proxy.connection.http.codec.http1_framing import Framing
+from egress_proxy.connection.http.screen import TURN, BodyScreen
 from egress_proxy.connection.io.buffers import Bytes
 from egress_proxy.model.results import Refusal
 

@@ -1,337 +1,397 @@
-"""The relay's Rewriter for HTTP/2. Only header blocks change: data and flow control pass from end to end."""
+"""An HTTP/2 client's connection. The ramp is its server, so a stream can wait, be answered, or go again."""
 
-from functools import partial
-from itertools import takewhile
+from collections import deque
+from collections.abc import Iterator
+from time import monotonic
+from typing import Any, cast
 
-from egress_proxy.connection.http import http2_framing as h2
-from egress_proxy.connection.http.credentials import Authoriser
-from egress_proxy.connection.http.exchange import ENTRY, Exchange
-from egress_proxy.connection.http.header_blocks import Blocks
-from egress_proxy.connection.http.header_decoder import Decoder
-from egress_proxy.connection.http.header_fields import NO_TABLE
-from egress_proxy.connection.http.http2_framing import END_STREAM, HEADERS, RST_STREAM, SETTINGS, Frames
-from egress_proxy.connection.http.http2_heads import (
+from egress_proxy.connection.http.codec import http2_framing as h2
+from egress_proxy.connection.http.codec.header_blocks import Blocks
+from egress_proxy.connection.http.codec.http2_heads import (
+    Block,
     Http2Request,
-    Http2Response,
-    as_block,
-    encode_authority,
+    are_trailers,
+    as_request,
+    encode_origin,
     request_block,
     request_decoder,
     without,
 )
-from egress_proxy.connection.http.http2_screen import Http2Screen
-from egress_proxy.connection.http.http2_settings import (
-    DEFAULT_TABLE,
-    HEADER_TABLE_SIZE,
-    MAX_CONCURRENT_STREAMS,
-    MAX_FRAME_SIZE,
-    MAX_STREAMS,
-    MAX_TABLE,
-    after_h2c_greeting,
-    bounded,
-    settings_frame,
-)
-from egress_proxy.connection.http.message import FieldNames
-from egress_proxy.connection.http.refusals import grpc_status, http2_response
-from egress_proxy.connection.http.syntax import MAX_HEAD, bad_request
+from egress_proxy.connection.http.codec.http2_peer import FIRST_LIMIT, Peer
+from egress_proxy.connection.http.codec.http2_streams import Leg
+from egress_proxy.connection.http.codec.replies import answer_for, http2_reply
+from egress_proxy.connection.http.codec.syntax import MAX_HEAD
+from egress_proxy.connection.http.exchange import Exchange, Reply, Retry
+from egress_proxy.connection.http.http2_remote import Http2Remote
+from egress_proxy.connection.http.session import DRAIN_IDLE, MAX_DRAIN, UNPLANNED, Session
 from egress_proxy.connection.io.buffers import Bytes
+from egress_proxy.connection.io.socket import Socket
+from egress_proxy.connection.io.timers import Pending
 from egress_proxy.connection.relay.rewriter import Progress
+from egress_proxy.connection.upstream.connect import Upstream
+from egress_proxy.connection.upstream.pool import H2, NoHttp2
 from egress_proxy.model.results import Outcome, Refusal, Result
+from egress_proxy.model.target import Target
 
-MAX_REFUSED = 4096  # streams that are remembered, for frames that were on their way
-MAX_DISCARDED = 16 << 20  # bytes of a refused body that are worth waiting for; a moment, inside a cluster
+MAX_WAITING = 128  # streams that have no remote yet, after which the client is not read
+MAX_QUEUED = 16 << 20  # bytes for one peer, which only one that takes back its windows can make us hold
+SMALL_HEAD = 2 << 10  # bytes; a larger one is forgotten once it has left
+STREAM = 1 << 10  # bytes of an exchange and its legs
 
-_IN_PROMISES = FieldNames([b":authority", b":scheme"])
+_UNSERVED = Outcome(Result.RESET, "a stream was refused, for the client to send again")
 
 
-class Http2:
-    finished = wants_new_remote = may_redial = reusable = False
-    _screen: Http2Screen | None = None
-    _moved = False  # new streams belong on a connection to another remote
+class Http2(Session):
+    protocol = H2
+    _current: Http2Remote | None = None  # the one that the relay takes `_up`'s output to
+    _ceiling = h2.LAST_STREAM  # from our GOAWAY
+    _timer: Pending | None = None
 
-    def __init__(self, exchange: Exchange, acknowledged: int | None = None) -> None:
-        """In h2c we have greeted the client ourselves, and have `acknowledged` that many of its SETTINGS."""
-        self._exchange = exchange
-        self._h2c = self._awaits_ack = acknowledged is not None
-        self._acknowledged = acknowledged or 0
-        self._requests = Frames(self._request, self._client_settings, self._client_end)
-        self._responses = Frames(self._response, self._remote_settings, self._remote_end)
-        self._request_blocks = Blocks(request_decoder(exchange.names.remote_scheme), request_block)
-        self._response_blocks = Blocks(Decoder(), as_block)
-        self._requests.max_frame = h2.FRAME_SIZE
-        # curl 7.88 loses a response that shares its TLS record with the remote's reset.
-        self._responses.resets_apart = True
-        self._request_blocks.decoder.allowed = DEFAULT_TABLE
-        self._up_lead = self._down_lead = NO_TABLE
-        self._preface = h2.PREFACE  # what is still to come of it
-        self._last = 0
-        self._ceiling = h2.LAST_STREAM  # from the remote's GOAWAY; ours may not name a higher one
-        self._greeted = False  # the remote's first frame has gone down
-        self._ours = bytearray()  # frames for the client, which wait for a gap between the remote's
-        self._for_remote = bytearray()  # the same, the other way
-        self._after_body: dict[int, bytes] = {}  # our responses that wait for their request's end
-        self._leaving = False  # our GOAWAY is to follow those
-        self.needs_attention = False
+    def __init__(self, *arguments: Any, speaks_http1: bool, extended_connect: bool) -> None:
+        """`speaks_http1`: the client offered that too. `extended_connect` is what it is told at first."""
+        super().__init__(*arguments)
+        self._speaks_http1 = speaks_http1
+        client = self.client = Peer(
+            self, Blocks(request_decoder(), request_block), self._request, self._request_data
+        )
+        client.preface, self.flow.client.rewrite, self.needs_attention = h2.PREFACE, self._up, True
+        self._told = {
+            h2.MAX_CONCURRENT_STREAMS: FIRST_LIMIT,
+            h2.ENABLE_CONNECT_PROTOCOL: int(extended_connect),
+        }
+        client.out.append(h2.settings(self._told | {h2.MAX_HEADER_LIST_SIZE: MAX_HEAD}))
+        self._remotes: dict[Socket, Http2Remote] = {}
+        self._accepting: dict[Target, Http2Remote] = {}  # those that take new streams
+        self._unsent: dict[Exchange, None] = {}
+        self._crowded: deque[Exchange] = deque()  # those of them whose remote is at its limit of streams
+        self._deferred: dict[Leg, Reply] = {}  # our answers that wait for their request's end
 
-    def authorise_with(self, authoriser: Authoriser | None) -> None:
-        """From the next request on."""
-        self._exchange.authoriser = authoriser
-        if authoriser and not self._screen:
-            self._screen = Http2Screen(self._responses, self._exchange, self._stopped)
-            self._responses.hold_data(self._screen.on_data)
+    def _up(self, data: Bytes) -> bytes:
+        client = self.client
+        try:
+            client.feed(data)
+        except Refusal as refusal:
+            self._break_off(refusal.outcome)
+        remote = self._current
+        if client.out or client.has_more or (remote and remote.blocked):
+            self.needs_attention = True
+        return remote.take_output() if remote else b""
 
-    def _stopped(self, stream: int, answered: bool) -> None:
-        self._for_remote += h2.reset(stream, h2.CANCEL)
-        self._ours += h2.reset(stream, h2.NO_ERROR) * answered  # the client may still be sending
-        self._ignore(stream)
+    def _request(self, client: Peer, stream: int, block: Block, end: int) -> None:
+        if stream <= client.last or not stream & 1:
+            return self._trailers(stream, block, end)
+        client.last, request = stream, as_request(block, not end)
+        if self.chain.stale:
+            self._follow(request)
+        self.record.requests += 1
+        exchange = Exchange(self.chain, self, request, request.host, self._target, monotonic(), stream)
+        near = client.legs[stream] = Leg(
+            client, stream, client.initial_window, h2.WINDOW, exchange, None, not end
+        )
+        verdict = block.fault or exchange.judge(self.chain.on_request)
+        if b"content-length" in block.named and not block.fault:
+            near.expected = int(block.named[b"content-length"])
+            if end and near.expected:
+                return client.fault(near, "a request's body is not as long as it says")
+        remote = self._current
+        if not verdict and exchange.target is self._ready_for and remote and len(remote.legs) < remote.limit:
+            return self._send(exchange, near, remote)
+        if stream > self._ceiling:  # it crossed our GOAWAY, which tells the client to send it again
+            exchange.end(Result.RESET)
+            return client.close(near)
+        self._hold(exchange, near)
+        self._pending.append((exchange, verdict))
 
-    def held_back(self) -> bytes:
-        return b""
+    def _hold(self, exchange: Exchange, near: Leg) -> None:
+        near.other = Leg(self.client, 0, -1, 0, exchange, near, True, exchange.request.has_body)
+        self._unsent[exchange], self.needs_attention = None, True
 
-    def move(self) -> None:
-        """Streams that are open run to their end. The client is told to send the rest again."""
-        if not self._moved:
-            self._moved, self._ceiling = True, min(self._ceiling, self._last)
+    def _send(self, exchange: Exchange, near: Leg, remote: Http2Remote) -> None:
+        request = cast(Http2Request, exchange.request)
+        head = encode_origin(request.host, exchange.target.tls) + request.block.encoded
+        remote.open(near, head, request.has_body)
+        if request.original.size > SMALL_HEAD and not (exchange.chain.retries and exchange.repeatable):
+            request.forget()
+
+    def _request_data(self, near: Leg, data: bytes, end: int) -> None:
+        if near.expected is not None:
+            near.expected -= len(data)
+            if near.expected < 0 or (end and near.expected):
+                return self.client.fault(near, "a request's body is not as long as it says")
+        if (far := near.other) and far.sending:
+            far.peer.send_data(far, data, end)
+        elif near in self._deferred:
+            self._drain(near, end)
+
+    def _trailers(self, stream: int, block: Block, end: int) -> None:
+        client = self.client
+        if not (near := client.legs.get(stream) or client.check_was_opened(stream)):
+            return
+        if not near.receiving:
+            return client.fault(near, "a header block came past a stream's end", h2.STREAM_CLOSED)
+        if not end or near.expected or not are_trailers(block):
+            return client.fault(near, "a request's trailers are malformed")
+        if (far := near.other) and far.sending:
+            credentials = near.exchange.credentials
+            far.peer.send_headers(far, (without(block, credentials) if credentials else block).encoded, end)
+        elif near in self._deferred:
+            self._drain(near, end)
+        client.received_end(near)
+
+    def on_reset(self, near: Leg, code: int, fault: str | None) -> None:
+        self._deferred.pop(near, None)
+        self._cut_loose(near, code if code and not fault else h2.CANCEL)
+        if fault:
+            self._fail(near.exchange, Outcome(Result.BAD_HTTP, fault))
+        near.exchange.end(Result.RESET)  # a client may cancel what it likes
+
+    def _cut_loose(self, near: Leg, code: int = h2.CANCEL) -> None:
+        self._unsent.pop(near.exchange, None)
+        if far := near.other:
+            far.peer.cancel(far, code)
+        near.other, self.needs_attention = None, True
+
+    def on_control(self, client: Peer, kind: int, flags: int, payload: bytes) -> None:
+        if kind == h2.WINDOW_UPDATE:
+            for remote in self._remotes.values():
+                remote.grant(client.window)
+        elif kind == h2.PING and not flags & h2.ACK:
+            if self._current:  # gRPC sizes its windows by the time that this takes, and finds dead remotes
+                self._current.ping(payload)
+            else:
+                client.out.append(h2.frame(h2.PING, h2.ACK, 0, payload))
+
+    # Its remotes.
+
+    def _dispatch(self, exchange: Exchange) -> None:
+        if exchange.target in self._accepting or self._find_remote(exchange):
+            remote = self._accepting[exchange.target]
+            if len(remote.legs) >= remote.limit or self._crowded:
+                return self._crowded.append(exchange)
+            self._leave(exchange, remote)
+
+    def _leave(self, exchange: Exchange, remote: Http2Remote) -> None:
+        del self._unsent[exchange]
+        self._send(exchange, self.client.legs[exchange.stream], remote)
+        if remote is self._current and not self._crowded and self._ceiling == h2.LAST_STREAM:
+            self._ready_for = exchange.target
+
+    def _admit_crowded(self) -> None:
+        crowded, self._ready_for = self._crowded, None
+        while crowded:
+            remote = self._accepting.get((exchange := crowded[0]).target)
+            if exchange.ended or not remote:
+                self._pending.append((crowded.popleft(), None))
+            elif len(remote.legs) < remote.limit:
+                self._leave(crowded.popleft(), remote)
+            elif remote.greeted and len(crowded) >= MAX_WAITING:  # the client has ignored the limit
+                self.refuse_stream(crowded.pop())
+            else:
+                break
+
+    def _adopt(self, upstream: Upstream) -> None:
+        self.flow.attach(upstream.socket)
+        remote = self._current = self._remotes[upstream.socket] = Http2Remote(self, upstream)
+        wanted = self.chain.destination.targets
+        self._accepting = {key: each for key, each in self._accepting.items() if key in wanted}
+        self._accepting[upstream.target], self._ready_for = remote, None
+        self.flow.write(self.flow.client, remote.down(upstream.greeting))
+
+    def _dial_failed(self, refusal: Refusal) -> Reply:
+        return _UNSERVED if isinstance(refusal, NoHttp2) and self._speaks_http1 else refusal.outcome
+
+    def on_settings(self, remote: Http2Remote) -> None:
+        """The client gets the remote's limits, as it would have directly."""
+        self._pool.habits(remote.upstream.target).extended_connect = remote.extended_connect
+        offered = self._told[h2.ENABLE_CONNECT_PROTOCOL] | remote.extended_connect  # it cannot be taken back
+        settings = {h2.MAX_CONCURRENT_STREAMS: remote.limit, h2.ENABLE_CONNECT_PROTOCOL: offered}
+        if settings != self._told:
+            self.client.out.append(h2.settings(settings))
+            self._told = settings
+
+    def on_goaway(self, remote: Http2Remote, last: int, code: int, text: bytes) -> None:
+        """The client is asked to move too. With the highest stream there is, that is only a first notice."""
+        if code:
+            self.failure = self.failure or Outcome(Result.RESET, f"the remote sent GOAWAY, with code {code}")
+        if self._accepting.get(remote.upstream.target) is remote:
+            if last < h2.LAST_STREAM:
+                del self._accepting[remote.upstream.target]
+                self._ceiling, self._ready_for = min(self._ceiling, self.client.last), None
+            self.client.out.append(h2.goaway(code, self._ceiling, text))
+        for far in [leg for leg in remote.legs.values() if leg.id > last]:
+            remote.close(far)
+            self.refuse_stream(far.exchange)
+
+    def outlives(self, socket: Socket) -> bool:
+        if len(self._remotes) == 1 and not (self._unsent or self.client.blocked or self._deferred):
+            return False
+        self._let_go(self._remotes[socket], reset=socket.aborted)
+        return True
+
+    def _let_go(self, remote: Http2Remote, reset: bool = False) -> None:
+        for far in list(remote.legs.values()):
+            self.abandon(far.exchange, Outcome(Result.RESET, "the remote closed the connection", status=502))
+        self.client.out += [h2.frame(h2.PING, h2.ACK, 0, payload) for payload in remote.pings]
+        self.client.grant(h2.WINDOW)
+        self._forget(remote, reset)
+        self._accepting = {key: each for key, each in self._accepting.items() if each is not remote}
+        self._current, self.needs_attention = self._remotes.get(cast(Socket, self.flow.remote)), True
+
+    def _forget(self, remote: Http2Remote, reset: bool) -> None:
+        self._detach(remote.upstream)
+        del self._remotes[remote.upstream.socket]
+        remote.release()
+        self._pool.connector.close(remote.upstream, reset, close_notify=not (reset or self.flow.ending))
+
+    # The ramp's own answers.
+
+    def abandon(self, exchange: Exchange, verdict: Reply | Retry) -> None:
+        if not (near := self.client.legs.get(exchange.stream)):
+            return
+        self._cut_loose(near)
+        if isinstance(verdict, Retry):
+            self._hold(exchange, near)
+            self._pending.append((exchange, verdict))
+        elif exchange.status:
+            self.client.send_reset(near, h2.NO_ERROR if exchange.ended else h2.INTERNAL_ERROR)
+            self._fail(exchange, verdict)
+        else:
+            self._reply(exchange, verdict)
+
+    def refuse_stream(self, exchange: Exchange) -> None:
+        """No remote has acted on it."""
+        if near := self.client.legs.get(exchange.stream):
+            self._cut_loose(near)
+            self.client.cancel(near, h2.REFUSED_STREAM)
+        exchange.end(Result.RESET)
+
+    def _reply(self, exchange: Exchange, reply: Reply) -> None:
+        if reply is _UNSERVED:  # on a new connection it will be given HTTP/1
             self.wind_down()
+            return self.refuse_stream(exchange)
+        if not (reply.status or self._remotes):
+            return self._break_off(reply)
+        self._cut_loose(near := self.client.legs[exchange.stream])
+        # curl 7.88 loses a response that comes with a reset, and hangs after an early one without.
+        if (
+            near.receiving
+            and 0 < (near.expected or 0) <= MAX_DRAIN
+            and b"expect" not in exchange.request.noted
+        ):
+            self._deferred[near] = reply
+            self._drain(near, 0)
+        else:
+            self._answer(near, reply)
 
-    def up(self, data: Bytes) -> Bytes:
-        requests = self._requests
-        if self._preface and data:
-            start, rest = bytes(data[: len(self._preface)]), data[len(self._preface) :]
-            if not self._preface.startswith(start):
-                requests.error, self.needs_attention = bad_request("the client does not speak HTTP/2"), True
-                return b""
-            self._preface = self._preface[len(start) :]
-            return start + bytes(self.up(rest))
-        if self._for_remote and 0 < (gap := requests.body) <= len(data):
-            return b"".join((requests.feed(data[:gap]), self._take_for_remote(), self.up(data[gap:])))
-        data = requests.feed(data)
-        if requests.error or requests.has_more or requests.dropped:
-            self.needs_attention = True
-        return data
+    def _drain(self, near: Leg, end: int) -> None:
+        self._stop_timer()
+        if end:
+            near.receiving = False
+            self._answer(near, self._deferred.pop(near))
+        self.client.grant_stream(near, 4 * h2.WINDOW)
+        if self._deferred:
+            self._timer = self.flow.poller.timers.start(DRAIN_IDLE, self._stop_draining)
 
-    def down(self, data: Bytes) -> Bytes:
-        responses = self._responses
-        if self._ours and self._greeted and 0 < (gap := responses.body) <= len(data):
-            return b"".join((responses.feed(data[:gap]), self._take_ours(), self.down(data[gap:])))
-        data = responses.feed(data)
-        if screen := self._screen:
-            screen.heads.clear()
-            self.needs_attention |= bool(screen.uncredited)
-        if responses.error or responses.has_more:
-            self.needs_attention = True
-        return data
+    def _stop_draining(self) -> None:
+        while self._deferred:
+            self._answer(*self._deferred.popitem())
+        self.needs_attention = True
+        self.flow.attend_soon()
 
-    def pending_output(self) -> tuple[Bytes, Bytes]:
-        if self._requests.dropped:
-            self._discard()
-        ours = self._take_ours() if self._greeted and not self._responses.body else b""
-        if (screen := self._screen) and screen.uncredited:
-            self._for_remote += h2.frame(h2.WINDOW_UPDATE, 0, 0, screen.uncredited.to_bytes(4))
-            screen.uncredited = 0
-        theirs = b"" if self._requests.body else self._take_for_remote()
-        self.needs_attention = bool(self._ours or self._for_remote or self._leaving or any(self.has_more))
-        return theirs, ours
+    def _stop_timer(self) -> None:
+        if self._timer:
+            self._timer.pop(self._stop_draining, None)
 
-    def _take_for_remote(self) -> bytes:
-        frames, self._for_remote = bytes(self._for_remote), bytearray()
-        return frames
+    def _answer(self, near: Leg, reply: Reply) -> None:
+        client, exchange = self.client, near.exchange
+        if not (answer := answer_for(reply)):
+            self._fail(exchange, reply)
+            return client.cancel(near, h2.INTERNAL_ERROR)
+        head, exchange.grpc = http2_reply(answer, exchange.request.noted.get(b"content-type", b""))
+        bare = exchange.grpc is not None or exchange.request.method == b"HEAD"
+        client.send_headers(near, head, h2.END_STREAM if bare else 0)
+        if not bare:
+            client.send_data(near, answer.body, h2.END_STREAM)
+        if near.receiving:  # the rest of its body is not wanted (RFC 9113, 8.1)
+            client.send_reset(near, h2.NO_ERROR)
+        self._fail(exchange, reply, answer.status)
 
-    def _discard(self) -> None:
-        """The remote never saw this DATA, so it is we who give the windows back."""
-        dropped, self._requests.dropped = self._requests.dropped, []
-        if total := sum(size for _, _, size in dropped):
-            self._ours += h2.frame(h2.WINDOW_UPDATE, 0, 0, total.to_bytes(4))
-        for stream, flags, size in dropped:
-            if flags & END_STREAM:
-                self._ours += self._after_body.pop(stream, b"")
-            elif size and stream in self._after_body:
-                self._ours += h2.frame(h2.WINDOW_UPDATE, 0, stream, size.to_bytes(4))
-
-    def _take_ours(self) -> bytes:
-        ours = bytes(self._ours) + h2.goaway(h2.NO_ERROR, self._ceiling) * self._leaving
-        self._ours, self._leaving = bytearray(), False
-        return ours
-
-    @property
-    def holding(self) -> bool:
-        return len(self._ours) > MAX_HEAD
-
-    @property
-    def has_more(self) -> tuple[bool, bool]:
-        return self._requests.has_more, self._responses.has_more
-
-    @property
-    def failure(self) -> Outcome | None:
-        if error := self._responses.error:
-            return Outcome(Result.BAD_HTTP, f"from the remote: {error.detail}")
-        return self._requests.error.outcome if self._requests.error else None
-
-    def error_reply(self, outcome: Outcome) -> bytes | None:
-        if self._responses.body or not (outcome.status or outcome.result is Result.BAD_HTTP):
+    def last_words(self, outcome: Outcome) -> bytes:
+        client, clients_fault = self.client, outcome.error_code is not None
+        if not (clients_fault or outcome.status or self._unsent or self.chain is UNPLANNED):
             return b""
-        reply = b"" if self._greeted or self._h2c else h2.frame(SETTINGS, 0, 0)
-        reply += self._ours
-        if outcome.status != 502:
-            return reply + h2.goaway(outcome.error_code or h2.PROTOCOL_ERROR, self._ceiling)
-        unanswered = [stream for stream, request in self._exchange.open.items() if not request.status]
-        reply += b"".join(http2_response(outcome, stream) for stream in unanswered)
-        return reply + h2.goaway(h2.NO_ERROR, min(self._ceiling, self._last))
+        for near in [] if clients_fault else list(client.legs.values()):
+            if not near.exchange.status and (outcome.status or near.exchange in self._unsent):
+                near.receiving = False  # the GOAWAY says enough
+                self._answer(near, self._deferred.pop(near, outcome))
+        code = outcome.error_code or h2.NO_ERROR
+        return client.take_output() + h2.goaway(code, min(self._ceiling, client.last))
+
+    # As the relay's Rewriter.
+
+    def attend(self) -> None:
+        flow, client = self.flow, self.client
+        while self._pending or self._crowded:
+            while self._pending:
+                self._advance(*self._pending.popleft())
+            self._admit_crowded()
+            if not self._pending:
+                break
+        for socket, remote in list(self._remotes.items()):
+            if not remote.legs and len(self._remotes) > 1 and remote not in self._accepting.values():
+                flow.write(socket, remote.take_output() + h2.goaway(h2.NO_ERROR, 0))
+                self._let_go(remote)
+                continue
+            socket.has_more = remote.has_more and client.queued <= MAX_QUEUED
+            socket.paused = remote.has_more or client.queued > MAX_QUEUED
+            flow.write(socket, remote.take_output())
+        flow.write(flow.client, client.take_output())
+        remotes = self._remotes.values()
+        full = len(self._unsent) > MAX_WAITING or any(each.queued > MAX_QUEUED for each in remotes)
+        flow.client.has_more, flow.client.paused = client.has_more and not full, client.has_more or full
+        busy = any(each.has_more or each.blocked for each in (client, *remotes))
+        self.needs_attention = bool(busy or self._unsent or len(remotes) > 1)
+
+    def wind_down(self) -> None:
+        self.client.out.append(h2.goaway(h2.NO_ERROR, self._ceiling))
+        self.needs_attention = True
+
+    def unfinished(self) -> Iterator[Exchange]:
+        return (leg.exchange for leg in self.client.legs.values() if not leg.exchange.ended)
+
+    @property
+    def waiting(self) -> bool:
+        return bool(
+            self._unsent or self.client.has_more or any(each.blocked for each in self._remotes.values())
+        )
+
+    @property
+    def keeps_remote(self) -> bool:
+        return False
 
     @property
     def progress(self) -> Progress:
-        unfinished = self._exchange.open.values()
-        if self._responses.body or self._responses.has_more or any(each.status for each in unfinished):
+        statuses = [each.status for each in self.unfinished()]
+        if any(statuses) or any(each.has_more for each in self._remotes.values()):
             return Progress.RESPONDING
-        if unfinished or self._after_body or self._requests.has_more:
+        if statuses or self.client.has_more:
             return Progress.AWAITING
-        return Progress.IDLE if self._greeted else Progress.UNUSED
+        return Progress.IDLE if self.record.requests else Progress.UNUSED
 
     @property
     def held(self) -> int:
-        parts = self._exchange, self._requests, self._responses, self._request_blocks, self._response_blocks
-        refused = len(self._requests.refused) + 2 * len(self._after_body)
-        screened = self._screen.held + len(self._for_remote) if self._screen else 0
-        return sum(each.held for each in parts) + len(self._ours) + screened + ENTRY * refused
-
-    def wind_down(self) -> None:
-        self._leaving = self.needs_attention = True
-
-    def release(self) -> None:
-        self._screen = None
-        self._requests.release()
-        self._responses.release()
-
-    def _request(self, kind: int, flags: int, stream: int, ahead: bytes, data: bytes) -> bytes:
-        if kind != HEADERS:
-            raise bad_request("a client cannot push")
-        block = self._request_blocks.decode(data)
-        named, encoded = block.named, block.encoded
-        if b":method" in named:  # not trailers
-            if stream <= self._last:
-                raise bad_request("a request reuses a stream")
-            if len(self._exchange.open) >= MAX_STREAMS:
-                raise bad_request(f"more than {MAX_STREAMS} requests are unanswered")
-            host, self._last = named.get(b":authority") or named.get(b"host"), stream
-            if self._moved:
-                self._ours += h2.reset(stream, h2.REFUSED_STREAM)
-                return self._ignore(stream)
-            request = Http2Request(block, named, named[b":method"], named.get(b":path", b""), host)
-            try:
-                self._exchange.on_request(stream, request)
-            except Refusal as refusal:
-                self._requests.spent += len(encoded)  # judging it took as long as sending it would
-                return self._refuse(stream, flags, named, refusal.outcome)
-            if stream > self._ceiling:  # it crossed the remote's GOAWAY
-                self._exchange.on_end(stream, Result.RESET)
-            encoded = encode_authority(request.host) + request.block.encoded
-        elif stream in self._requests.refused:  # its trailers end it, as empty DATA would
-            self._requests.dropped.append((stream, flags, 0))
-            return b""
-        elif authoriser := self._exchange.authoriser:
-            encoded = without(block, authoriser.fields).encoded
-        if self._up_lead:
-            ahead, self._up_lead = ahead + self._up_lead, b""
-        return h2.header_frames(kind, flags, stream, ahead + encoded)
-
-    def _refuse(self, stream: int, flags: int, named: dict[bytes, bytes], outcome: Outcome) -> bytes:
-        """It costs that stream only. The remote sees a gap in the numbers, which is allowed."""
-        grpc = named.get(b"content-type", b"").startswith(b"application/grpc")
-        self._exchange.on_failure(stream, outcome, grpc_status(outcome) if grpc else None)
-        response, length = http2_response(outcome, stream, grpc), named.get(b"content-length", b"")[:18]
-        if flags & END_STREAM:
-            self._ours += response
-        elif length.isdigit() and int(length) <= MAX_DISCARDED and b"expect" not in named:
-            # curl 7.88 loses a response that comes with a reset, and hangs after an early one without.
-            self._after_body[stream] = response
-        else:  # the rest of its body is not wanted (RFC 9113, 8.1)
-            self._ours += response + h2.reset(stream, h2.NO_ERROR)
-        return self._ignore(stream)
-
-    def _ignore(self, stream: int) -> bytes:
-        """Whatever more the client sends on it."""
-        refused = self._requests.refused
-        if len(refused) >= MAX_REFUSED:
-            del refused[oldest := next(iter(refused))]
-            self._ours += self._after_body.pop(oldest, b"")
-        refused[stream], self.needs_attention = None, True
-        return b""
-
-    def _response(self, kind: int, flags: int, stream: int, ahead: bytes, data: bytes) -> bytes:
-        block = self._response_blocks.decode(data)
-        status = block.named.get(b":status", b"")
-        response = Http2Response(
-            block, block.named, int(status) if len(status) == 3 and status.isdigit() else 0
+        exchanges = [leg.exchange for leg in self.client.legs.values()]
+        streams = sum(
+            STREAM + 2 * each.request.original.size + (each.screen.held if each.screen else 0)
+            for each in exchanges
         )
-        if self._screen:
-            return self._screened(self._screen, kind, flags, stream, ahead, response)
-        return self._pass(kind, flags, stream, ahead, response)
+        return streams + sum(each.held for each in (self.client, *self._remotes.values()))
 
-    def _screened(
-        self, screen: Http2Screen, kind: int, flags: int, stream: int, ahead: bytes, response: Http2Response
-    ) -> bytes:
-        if kind != HEADERS:  # a push may always be declined
-            self._for_remote += h2.reset(int.from_bytes(ahead) & h2.LAST_STREAM, h2.CANCEL)
-            self.needs_attention = True
-        if kind != HEADERS or stream not in self._exchange.open:
-            return b""
-        return screen.on_head(flags, stream, response, partial(self._pass, kind, flags, stream, ahead))
-
-    def _pass(self, kind: int, flags: int, stream: int, ahead: bytes, response: Http2Response) -> bytes:
-        if kind != HEADERS:
-            names = self._exchange.names
-            response.edit(
-                _IN_PROMISES, lambda name, _: names.client_scheme if name == b":scheme" else names.asked
-            )
-        elif response.status:  # not trailers
-            self._exchange.on_response(stream, response)
-        if kind == HEADERS and flags & END_STREAM:
-            grpc = response.noted.get(b"grpc-status", b"")
-            self._exchange.on_end(stream, grpc=int(grpc) if grpc.isdigit() and len(grpc) < 4 else None)
-        if self._down_lead:
-            ahead, self._down_lead = ahead + self._down_lead, b""
-        return h2.header_frames(kind, flags, stream, ahead + response.block.encoded)
-
-    def _client_end(self, kind: int, stream: int, code: int) -> None:
-        if kind == RST_STREAM:  # it may cancel what it likes
-            self._after_body.pop(stream, None)
-            if self._screen:
-                self._screen.forget(stream)
-                self.needs_attention = True
-            self._exchange.on_end(stream, Result.RESET)
-
-    def _remote_end(self, kind: int, stream: int, code: int) -> None:
-        exchange = self._exchange
-        if kind == h2.DATA:
-            exchange.on_end(stream)
-        elif kind == RST_STREAM:
-            if self._screen:
-                self._screen.forget(stream)
-            exchange.on_failure(stream, Outcome(Result.RESET, f"the remote reset a stream, with code {code}"))
-        else:  # with no error, it only asks the client to send the rest on a new connection
-            failure = Outcome(Result.RESET, f"the remote sent GOAWAY, with code {code}") if code else None
-            self._ceiling, exchange.failure = stream, exchange.failure or failure
-            for unserved in list(takewhile(lambda each: each > stream, reversed(exchange.open))):
-                exchange.on_end(unserved, Result.RESET)
-
-    def _client_settings(self, flags: int, payload: bytes) -> bytes:
-        if flags & h2.ACK and self._awaits_ack:
-            self._awaits_ack = False
-            return b""
-        return settings_frame(bounded(payload), flags)
-
-    def _remote_settings(self, flags: int, payload: bytes) -> bytes:
-        if flags & h2.ACK and self._acknowledged:
-            self._acknowledged -= 1
-            return b""
-        settings = after_h2c_greeting(bounded(payload)) if self._h2c else bounded(payload)
-        if not self._greeted and MAX_CONCURRENT_STREAMS not in dict(settings):
-            settings.append((MAX_CONCURRENT_STREAMS, MAX_STREAMS))
-        self._greeted = True
-        # The remote sees only what we write anew, so it is we who hold the client to these two.
-        for key, value in settings:
-            if key == MAX_FRAME_SIZE:
-                self._requests.max_frame = min(max(value, self._requests.max_frame), MAX_HEAD)
-            elif key == HEADER_TABLE_SIZE and value > DEFAULT_TABLE:
-                self._request_blocks.decoder.allowed = MAX_TABLE
-        return settings_frame(settings, flags)
+    def _release(self, reset: bool) -> None:
+        for remote in list(self._remotes.values()):
+            self._forget(remote, reset)
+        self._stop_timer()
+        self.client.release()
+        self._current = None
+        for held in self._accepting, self._unsent, self._crowded, self._deferred:
+            held.clear()

@@ -1,10 +1,11 @@
 """Runs a connection's coroutine straight from the poller, since a Trio task costs as much as the rest of it.
 
-A fiber can wait for a socket, for the relay or for its turn. It cannot call Trio. A step that needs Trio's
-timeouts, events or nurseries is marked `@in_trio`, and gets a task for as long as it takes.
+A fiber can wait for a socket, a timer, another fiber or its turn. It cannot call Trio. A step that needs
+Trio's events or nurseries is marked `@in_trio`, and gets a task for as long as it takes.
 """
 
-from collections.abc import Awaitable, Callable, Coroutine, Generator
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial, wraps
 from types import coroutine
@@ -15,6 +16,7 @@ import structlog
 import trio
 
 from egress_proxy.connection.io.poller import Poller
+from egress_proxy.connection.io.timers import Pending
 from egress_proxy.connection.io.turns import STEP, Tenant
 
 P = ParamSpec("P")
@@ -30,41 +32,58 @@ class Interrupted(BaseException):
 
 
 class Fiber:
-    __slots__ = ("_coroutine", "cancelled", "poller", "scope", "tenant")
+    cancelled: tuple[object, ...] = ()  # the reasons; while there is one, every wait raises Interrupted
+    scope: trio.CancelScope | None = None  # of its step in Trio
+    _coroutine: Any = None
+    _timer: Pending | None = None
 
     def __init__(self, poller: Poller, tenant: Tenant) -> None:
         self.poller, self.tenant = poller, tenant
-        self.cancelled = False  # every wait raises Interrupted, until this is cleared
-        self.scope: trio.CancelScope | None = None  # of its step in Trio
-        self._coroutine: Any = None
 
     def start(self, story: Coroutine[Any, Any, None]) -> None:
         self._coroutine = story
         self.resume(None)
 
     def resume(self, value: object) -> None:
-        """Runs it up to its next wait."""
+        """Runs it up to its next wait. One fiber may do that to another."""
         global _running
-        _running = self
+        caller, _running = _running, self
         try:
             if self._coroutine.send(value) is not None:
                 self._coroutine.throw(RuntimeError("a fiber called Trio, and not through @in_trio"))
-        except StopIteration:
+        except (StopIteration, Interrupted):
             self._coroutine = None
         except Exception:
             self._coroutine = None
             log.exception("internal error")
         finally:
-            _running = None
+            _running = caller
 
-    def cancel(self) -> None:
+    def set_deadline(self, seconds: float, reason: object) -> None:
+        """Cancels it for that reason, unless the deadline is cleared or set again before."""
+        if self._timer:
+            self._timer.pop(self._time_out, None)
+        self._timer, self._overdue = self.poller.timers.start(seconds, self._time_out), reason
+
+    def clear_deadline(self) -> None:
+        if self._timer:
+            self._timer.pop(self._time_out, None)
+            self._timer = None
+
+    def _time_out(self) -> None:
+        self.cancel(self._overdue)
+
+    def cancel(self, reason: object) -> None:
         """It does not run before this returns, so the caller may be going through all connections."""
-        self.cancelled = True
+        self.cancelled += (reason,)
         if self.scope:
             self.scope.cancel()
             self.poller.tasks_waiting = True
         else:
             self.poller.due.append(self._interrupt)
+
+    def forgive(self, reason: object) -> None:
+        self.cancelled = tuple(each for each in self.cancelled if each is not reason)
 
     def _interrupt(self) -> None:
         if self.cancelled and self._coroutine and not self.scope:
@@ -72,6 +91,11 @@ class Fiber:
 
 
 _running: Fiber | None = None
+
+
+def current_fiber() -> Fiber:
+    assert _running
+    return _running
 
 
 def current_tenant() -> Tenant | None:
@@ -122,22 +146,24 @@ class _Task:
         return trio.lowlevel.Abort.SUCCEEDED
 
 
-class _Moment:
+class Signal:
+    """One waiter's wait for `send`."""
+
     def __init__(self, poller: Poller) -> None:
         self.poller = poller
         self.waiter: Waiter | None = None
 
-    def come(self) -> None:
+    def send(self, value: object = None) -> None:
         if self.waiter:
-            self.waiter.resume(None)
+            self.waiter.resume(value)
 
 
 async def take_turn() -> None:
     """For whatever the poller did not wake. Thousands may wait for one leaf, one name or one timer."""
     if (tenant := current_tenant()) and not tenant.has_time():
         if _running:
-            tenant.enqueue((moment := _Moment(_running.poller)).come)
-            await wait(moment)
+            tenant.enqueue((signal := Signal(_running.poller)).send)
+            await wait(signal)
         else:
             tenant.enqueue((turn := trio.Event()).set)
             await turn.wait()
@@ -146,9 +172,45 @@ async def take_turn() -> None:
 async def finish_batch() -> None:
     """Lets the poller's present events run their course, and the connections that those end."""
     if _running:
-        due, moment = _running.poller.due, _Moment(_running.poller)
-        due.append(partial(due.append, moment.come))
-        await wait(moment)
+        due, signal = _running.poller.due, Signal(_running.poller)
+        due.append(partial(due.append, signal.send))
+        await wait(signal)
+
+
+@contextmanager
+def move_on_after(seconds: float) -> Iterator[None]:
+    """As Trio's, for a fiber."""
+    fiber, reason = current_fiber(), object()
+    timer = fiber.poller.timers.start(seconds, cancel := partial(fiber.cancel, reason))
+    try:
+        yield
+    except Interrupted:
+        if fiber.cancelled != (reason,):
+            raise
+    finally:
+        timer.pop(cancel, None)
+        fiber.forgive(reason)
+
+
+async def in_fiber(poller: Poller, step: Awaitable[T]) -> T:
+    """Lets a Trio task take a step that needs a fiber."""
+
+    async def run() -> None:
+        try:
+            results.append(outcome.Value(await step))
+        except (Exception, Interrupted) as error:
+            results.append(outcome.Error(error))
+        done.set()
+        poller.tasks_waiting = True
+
+    results: list[outcome.Outcome[T]] = []
+    done, fiber = trio.Event(), Fiber(poller, TENANT.get() or poller.turns.nobody)
+    fiber.start(run())
+    try:
+        await done.wait()
+    finally:
+        fiber.cancel(done)
+    return results.pop().unwrap()
 
 
 def in_trio(step: Callable[P, Awaitable[T]]) -> Callable[P, Awaitable[T]]:

@@ -18,6 +18,7 @@ import trio
 from egress_proxy.connection.io.buffers import CHUNK, Pipe
 from egress_proxy.connection.io.compiled import load as compiled
 from egress_proxy.connection.io.portable import EPOLLIN, epoll
+from egress_proxy.connection.io.timers import Timers
 from egress_proxy.connection.io.turns import Turns
 
 BATCH = 1024  # events at a time: enough that a quiet tenant's is among a busy one's
@@ -44,6 +45,7 @@ class Poller:
         self.now = monotonic()  # read once a batch, so that handlers need not
         self.tasks_waiting = False
         self.due: deque[Callable[[], object]] = deque()  # to be called once the present batch is through
+        self.timers = Timers(partial(self.due.append, bool))  # anything that is due ends the wait
         turns = self.turns = Turns()
         self._in_c = self.epoll.fileno(), self.handlers, self.pipe.ends, turns.charged, turns.queued, self.due
         self._crowded = False  # the last turn left events waiting
@@ -81,22 +83,24 @@ class Poller:
 
     def _serve(self, trios: epoll | None, timeout: float, maxevents: int = -1) -> Events:
         """What Trio calls to wait. Returns Trio's own events."""
-        turns, due, until = self.turns, self.due, monotonic() + timeout
+        turns, due, timers, now = self.turns, self.due, self.timers, monotonic()
+        until = now + timeout
         self._trios_turn = self.tasks_waiting = False
         while True:
             if turns.begin():
                 self.tasks_waiting = True
+            if timers.next_due <= now:
+                timers.fire(now)
             while due:
                 due.popleft()()
-            if self.tasks_waiting or turns.queued:
-                timeout = 0
+            timeout = 0 if self.tasks_waiting or turns.queued else max(min(until, timers.next_due) - now, 0)
             if compiled.IN_USE:
                 compiled.take_turn(self, self._in_c, turns.slice, timeout)
             else:
                 self._take_turn(timeout)
             while due:
                 due.popleft()()
-            if self.tasks_waiting or (timeout := until - monotonic()) <= 0:
+            if self.tasks_waiting or until <= (now := monotonic()):
                 return trios.poll(0, maxevents) if trios and self._trios_turn else []
 
     def _take_turn(self, timeout: float) -> None:

@@ -59,7 +59,7 @@ class Socket(SocketState):
     ) -> None:
         self.poller, self.raw, self.fd = poller, raw, raw.fileno()
         self.address = address  # of the other end
-        self.tls = self.flow = self.account = None
+        self.tls = self.flow = self.account = self.peer = self.rewrite = self.rewriter = None
         self.tenant = tenant or poller.turns.nobody
         self.received = self.last_read = self.served = 0
         self.active = poller.now
@@ -103,7 +103,7 @@ class Socket(SocketState):
 
     async def receive(self, expected: bool = False) -> bytes:
         """Some bytes, or none at the end. `expected`: they may be there already, so look before sleeping."""
-        data = self._read() if expected else None
+        data = self.read() if expected else None
         return await self._sleep(EPOLLIN) if data is None else data
 
     async def send_all(self, data: bytes) -> None:
@@ -222,7 +222,8 @@ class Socket(SocketState):
         self.fd = -1
         self.raw.close()
 
-    def _read(self) -> bytes | None:
+    def read(self) -> bytes | None:
+        """None if nothing has come."""
         try:
             size = self.raw.recv_into(scratch, self.read_size)
         except BlockingIOError:
@@ -249,7 +250,7 @@ class Socket(SocketState):
         elif self.mask == EPOLLOUT:
             self.watch(EPOLLIN)
             self.waiter.resume(b"")
-        elif (data := self._read()) is not None:  # read here, or epoll would report it again
+        elif (data := self.read()) is not None:  # read here, or epoll would report it again
             self.waiter.resume(data)
 
     def resize(self, seconds: float) -> None:

@@ -39,7 +39,7 @@ class SocketState:
     served: float  # when it last had one
     active: float  # when a byte last moved
     flow: Any  # takes its events while it is relayed; the rest are that flow's to set
-    peer: Self  # where its bytes go
+    peer: Self | None  # where its bytes go
     rewrite: Callable[[Bytes], Bytes] | None
     rewriter: Any  # whose `needs_attention` is looked at after each `rewrite`
     splicing: bool  # its bytes go through the pipe

@@ -27,10 +27,9 @@ _UNFINISHED = {
 class Cause(Enum):
     CLOSED = auto()  # by both sides
     ABORTED = auto()  # a reset, a failed write or a TLS error
-    REFUSED = auto()  # by the rewriter
-    REDIAL = auto()  # the remote is to be replaced, and the client goes on
     IDLE = auto()
     HALF_CLOSED = auto()  # for too long
+    REFUSED = auto()  # by the rewriter
     CRASHED = auto()
 
 
@@ -39,20 +38,22 @@ class Ending(Struct):
     by: Socket | None  # the side that aborted, or else the one that closed first
     error: Exception | None
     answer_size: int  # how much the remote had sent when the client closed
+    refusal: Outcome | None = None
 
 
 def judge(
-    ending: Ending, client: Socket, remote: Socket, rewriter: Rewriter | None, postgresql_tls: bool
+    ending: Ending, client: Socket, remote: Socket | None, rewriter: Rewriter | None, postgresql_tls: bool
 ) -> Outcome:
     """`postgresql_tls`: the stream is PostgreSQL, inside TLS that we do not open."""
     cause, by, error = ending.cause, ending.by, ending.error
     if error and cause is Cause.CRASHED:
         raise error
+    if ending.refusal:
+        return ending.refusal
+    remote = remote or client  # with none, only the client's side can be amiss
     progress = rewriter.progress if rewriter else Progress.UNFRAMED
     if cause is Cause.CLOSED and progress not in _UNFINISHED and not (client.broken or remote.broken):
         return _OK
-    if cause is Cause.REFUSED and rewriter and rewriter.failure:
-        return rewriter.failure
     if cause is Cause.IDLE:
         return Outcome(Result.TIMEOUT, "idle for longer than --idle-timeout")
     if (

@@ -19,63 +19,83 @@ from egress_proxy.connection.io.tls import Session
 from egress_proxy.connection.io.turns import STEP
 from egress_proxy.connection.relay.ending import ALERT_SIZES, Cause, Ending
 from egress_proxy.connection.relay.rewriter import Progress, Rewriter
+from egress_proxy.model.results import Outcome
 
 LARGE = 16 << 10  # a read of this size moves a passthrough direction to splice, and a smaller one back
 _TLS_HANDSHAKE = b"\x16"
+_INTERRUPTED = Ending(Cause.ABORTED, None, None, 0)
 
 
 class Flow:
+    """A client and its remote. With a rewriter, remotes come and go, and HTTP/2 may have several."""
+
+    remote: Socket | None = None  # the client's peer, and the last of `remotes`
+    remotes: tuple[Socket, ...] = ()
+    ending: Ending | None = None
+    waiter: Waiter | None = None
     kept_alive = False
     unsent = 0  # what the kernel held at the last sweep
     fin_held_since = 0.0  # while the client's FIN waits for the remote to send its own first
+    _first_to_end: Socket | None = None
+    _answer_size = 0
+    _untouched = _is_tls = False  # passing through; and what passes began as TLS does
+    _keeps_remote = False  # the client has left, and the remote is not told
+    _ending_held = False  # the client has ended, and the remote is not told yet
 
-    def __init__(self, client: Socket, remote: Socket, rewriter: Rewriter | None) -> None:
-        self.client, self.remote, self.rewriter = client, remote, rewriter
-        client.flow = remote.flow = self
-        client.peer, remote.peer = remote, client
-        client.rewriter = remote.rewriter = rewriter
-        client.rewrite, remote.rewrite = (rewriter.up, rewriter.down) if rewriter else (None, None)
-        client.active = remote.active = monotonic()
-        self.ending: Ending | None = None
-        self._untouched = not (rewriter or client.tls or remote.tls)
-        self._first_byte = client.early[:1]
-        self._first_to_end: Socket | None = None
-        self._answer_size = 0
-        self._keeps_remote = False  # the client has left, and the remote is not told
+    def __init__(self, client: Socket, rewriter: Rewriter | None = None) -> None:
+        self.client = client
+        self.rewriter = rewriter
         self.poller = client.poller
-        self.waiter: Waiter | None = None
+        client.flow, client.rewriter, client.active = self, rewriter, client.poller.now
+
+    def attach(self, remote: Socket) -> None:
+        client = self.client
+        self.remote = client.peer = remote
+        self.remotes += (remote,)
+        remote.flow, remote.peer, remote.rewriter = self, client, self.rewriter
+        if not (self.rewriter or client.tls or remote.tls):
+            self._untouched, self._is_tls = True, client.early.startswith(_TLS_HANDSHAKE)
+
+    def detach(self, remote: Socket) -> None:
+        remote.fast_path = remote.paused = remote.has_more = False
+        remote.flow = remote.peer = remote.rewrite = remote.rewriter = None
+        self.remotes = () if len(self.remotes) == 1 else tuple(r for r in self.remotes if r is not remote)
+        self.remote = self.client.peer = self.remotes[-1] if self.remotes else None
 
     async def run(self) -> Ending:
         """The fiber waits here while the poller does the work."""
+        client = self.client
         try:
-            for source in self.client, self.remote:
-                while early := source.early:
-                    source.early = early[CHUNK:]
-                    self._forward(source, early[:CHUNK])
-            if self.client.ended or (self.rewriter and self.rewriter.needs_attention):
-                self._take_over()
-            self._update()
+            if client.early:
+                self.forward_early(client)
+            if self.remote and self.remote.early:
+                self.forward_early(self.remote)
+            self.attend(client)
             while not self.ending:
                 await wait(self)
             return self.ending
         finally:  # undoes the cycles, so that memory is freed now
-            for each in self.client, self.remote:
+            self.ending = self.ending or _INTERRUPTED
+            for each in client, *self.remotes:
                 each.fast_path = False
-                each.flow = each.rewrite = each.rewriter = None
-                del each.peer
+                each.flow = each.peer = each.rewrite = each.rewriter = None
 
-    def _take_over(self) -> None:
-        """The client may have ended towards a remote that this one replaces."""
-        client = self.client
-        if client.ended:
-            client.ended = False
-            self.end(client, not client.tls or client.tls.closed, fin=client.at_fin or not self.remote.tls)
-        self.attend(client)
+    def forward_early(self, source: Socket) -> None:
+        while early := source.early:
+            source.early = early[CHUNK:]
+            self.forward(source, early[:CHUNK])
 
-    def finish(self, cause: Cause, by: Socket | None = None, error: Exception | None = None) -> None:
+    def finish(
+        self,
+        cause: Cause,
+        by: Socket | None = None,
+        error: Exception | None = None,
+        refusal: Outcome | None = None,
+    ) -> None:
         if not self.ending:
-            self.ending = Ending(cause, by or self._first_to_end, error, self._answer_size)
-            self.client.fast_path = self.remote.fast_path = False
+            self.ending = Ending(cause, by or self._first_to_end, error, self._answer_size, refusal)
+            for each in self.client, *self.remotes:
+                each.fast_path = False
             self.poller.due.append(self._wake)
 
     def _wake(self) -> None:
@@ -85,25 +105,38 @@ class Flow:
 
     def abort(self, by: Socket, error: OSError) -> None:
         by.aborted = True
-        self.finish(Cause.REDIAL if self._may_redial(by) else Cause.ABORTED, by, error.with_traceback(None))
+        if not self._outlives(by):
+            self.finish(Cause.ABORTED, by, error.with_traceback(None))
 
-    def _may_redial(self, leaver: Socket) -> bool:
-        """If the client has ended, the remote may only be following it."""
-        client = self.client
-        return leaver is not client and not client.ended and bool(self.rewriter and self.rewriter.may_redial)
+    def _outlives(self, leaver: Socket) -> bool:
+        if leaver is self.client or not self.rewriter or self.ending:
+            return False
+        if leaver.flow is not self:  # it has been let go already
+            return True
+        if outlives := self.rewriter.outlives(leaver):
+            self.poller.due.append(self.attend_soon)
+        return outlives
 
     def crash(self, error: Exception) -> None:
         self.finish(Cause.CRASHED, error=error)
+
+    def attend_soon(self) -> None:
+        """For whatever is no event of a socket's, such as a timer or a dial."""
+        try:
+            if not self.ending:
+                self.attend(self.client)
+        except Exception as error:
+            self.crash(error)
 
     def ready(self, source: Socket, events: int) -> None:
         if events != EPOLLIN:
             if source.backlog and events & (EPOLLOUT | EPOLLERR | EPOLLHUP):
                 self._drain(source)
-            elif source.peer.has_more and not self.ending:
-                self._rewrite_more(source.peer)
+            elif (feeder := self._with_more_for(source)) and not self.ending:
+                self.forward(feeder, b"")  # only now that there is room, which gives back-pressure
             if events == EPOLLOUT:
                 return
-        if not source.mask & EPOLLIN or self.ending:  # an earlier event of this batch changed things
+        if not source.mask & EPOLLIN or self.ending or source.flow is not self:  # things have changed since
             return
         # splice stops at a TCP urgent byte as if nothing followed. So if it brings nothing, recv goes next.
         spliced, source.splicing, most = source.splicing, False, source.read_size
@@ -119,9 +152,9 @@ class Flow:
             return None if spliced else self.end_of_file(source)
         source.received += size
         source.last_read, source.active = size, source.poller.now
-        if not self._untouched:
-            return self._forward(source, scratch[:size])
-        sink, source.splicing = source.peer, size >= LARGE
+        if not (self._untouched and (sink := source.peer)):
+            return self.forward(source, scratch[:size])
+        source.splicing = size >= LARGE
         if spliced:
             rest, failure = source.poller.pipe.flush(sink.fd, size)
             if rest:
@@ -129,32 +162,35 @@ class Flow:
         elif not sink.send(scratch[:size]):
             self.write_stopped(sink)
 
-    def _forward(self, source: Socket, data: Bytes) -> None:
+    def forward(self, source: Socket, data: Bytes) -> None:
         if source.ended:
             return  # whatever follows a close_notify is to be ignored (RFC 8446, 6.1)
         if tls := source.tls:
             data = tls.decrypt(data)
         if rewrite := source.rewrite:
             data = rewrite(data)
-        if data and not source.peer.write(data):
-            self.write_stopped(source.peer)
-        if (rewrite and source.rewriter.needs_attention) or (tls and tls.needs_attention):
+        if data and (sink := source.peer) and not sink.write(data):
+            self.write_stopped(sink)
+        if (self.rewriter and self.rewriter.needs_attention) or (tls and tls.needs_attention):
             self.attend(source)
 
-    def _rewrite_more(self, source: Socket) -> None:
-        """Called when the peer has room, which gives back-pressure, and the other sockets their turn."""
-        if source.rewrite and (data := source.rewrite(b"")) and not source.peer.write(data):
-            self.write_stopped(source.peer)
-        self.attend(source)
+    def _with_more_for(self, sink: Socket) -> Socket | None:
+        """A socket whose last read is not yet all rewritten. A client with no remote feeds only itself."""
+        if sink is self.client:
+            for remote in self.remotes:
+                if remote.has_more:
+                    return remote
+        return self.client if self.client.has_more and sink is (self.remote or self.client) else None
+
+    def write(self, sink: Socket, data: Bytes) -> None:
+        if data and not sink.write(data):
+            self.write_stopped(sink)
 
     def write_stopped(self, sink: Socket, rest: Bytes = b"", error: OSError | None = None) -> None:
         """A socket that takes no more is still read to the end: an early 413 may be waiting there."""
         sink.keep(rest, error)
-        if sink.broken and (
-            sink.at_fin
-            or (sink.paused and not sink.has_more)
-            or (sink is self.client and self.remote.backlog)
-        ):
+        blocked = sink is self.client and self.remote and self.remote.backlog
+        if sink.broken and (sink.at_fin or blocked or (sink.paused and not sink.has_more)):
             self.abort(sink, sink.broken)  # reading it would be in vain, or might never resume
         else:
             self._update()
@@ -170,44 +206,31 @@ class Flow:
 
     def attend(self, source: Socket) -> None:
         """To whatever the rewriter or the source's TLS has flagged."""
-        client, remote, rewriter = self.client, self.remote, self.rewriter
+        client, rewriter = self.client, self.rewriter
         if (tls := source.tls) and tls.pending_output:
             reply, tls.pending_output = tls.pending_output, b""
             tls.note_reply()
             source.send(reply)
             self.write_stopped(source)
-        if rewriter and rewriter.needs_attention:
-            for_remote, for_client = rewriter.pending_output()
-            if for_remote and not remote.write(for_remote):
-                self.write_stopped(remote)
-            if for_client and not client.write(for_client):
-                self.write_stopped(client)
-            if rewriter.failure:
-                self.finish(Cause.REFUSED)
-            elif rewriter.wants_new_remote:
-                self.finish(Cause.REDIAL)
-            elif rewriter.finished and not client.owes_fin:
-                self._hang_up(client, close_notify=True, fin=True)
-            client.rewrite, remote.rewrite = rewriter.up, rewriter.down
-            has_more, holding = rewriter.has_more, rewriter.holding
-            if holding or client.paused or remote.paused or True in has_more:
-                client.has_more, remote.has_more = has_more
-                client.paused, remote.paused = client.has_more or holding, remote.has_more
-                self._update()
-        for each in source, source.peer:  # the peer's close_notify may have waited behind held bytes
+        if rewriter and rewriter.needs_attention and not self.ending:
+            rewriter.attend()
+            if self._ending_held and not rewriter.waiting:
+                self._ending_held = client.ended = False
+                self.end(client, close_notify=not client.tls or client.tls.closed)
+        for each in client, *self.remotes:  # a close_notify may have waited behind held bytes
             if each.tls and each.tls.needs_attention:
                 self._attend_to_tls(each, each.tls)
+        self._update()
 
     def _attend_to_tls(self, source: Socket, tls: Session) -> None:
         sink = source.peer
         if source.has_more:
             return  # what came ahead of an alert goes first
+        renegotiating = sink and sink.tls and sink.tls.unsent and not sink.ended
         if tls.error or len(source.backlog) > 4 * CHUNK:  # or it provokes replies and reads none
             self.abort(source, tls.error or OSError(errno.ENOBUFS, "it does not read"))
-        elif tls.closed and not (
-            source.ended or source.paused or (sink.tls and sink.tls.unsent and not sink.ended)
-        ):
-            self.end(source, close_notify=True, fin=not sink.tls)
+        elif tls.closed and not (source.ended or source.paused or renegotiating):
+            self.end(source, close_notify=True)
         tls.needs_attention = tls.closed and not source.ended
 
     def end_of_file(self, source: Socket) -> None:
@@ -215,48 +238,49 @@ class Flow:
         # A failed write takes the socket's error, and a reset then reads like a FIN. Only EPIPE
         # says that there really was one before it.
         if not source.broken or source.broken.errno == errno.EPIPE:
-            self.end(source, close_notify=not source.tls, fin=True)
+            self.end(source, close_notify=not source.tls)
         if source.broken:
             self.abort(source, source.broken)
 
-    def end(self, source: Socket, close_notify: bool, fin: bool) -> None:
-        """Tells the peer that `source` will send no more."""
-        rewriter, remote = self.rewriter, self.remote
-        if self._may_redial(source):
-            return self.finish(Cause.REDIAL)
-        if (
-            source.tls
-            and source.tls.refused_renegotiation
-            and rewriter
-            and rewriter.progress is Progress.AWAITING
-        ):
-            return self.abort(source, OSError(errno.ECONNABORTED, "it closed the connection"))
+    def end(self, source: Socket, close_notify: bool) -> None:
+        """Tells the other side that `source` will send no more, in the way that it came."""
+        client, rewriter = self.client, self.rewriter
+        if rewriter and source is not client:
+            if self._outlives(source):
+                return
+            if source.tls and source.tls.refused_renegotiation and rewriter.progress is Progress.AWAITING:
+                return self.abort(source, OSError(errno.ECONNABORTED, "it closed the connection"))
         first, source.ended = not source.ended, True
         if first:
             self._first_to_end = self._first_to_end or source
-        if rewriter and source is remote and (tail := rewriter.held_back()) and not self.client.write(tail):
-            self.write_stopped(self.client)
-        if first and source is self.client:
-            self._answer_size = remote.received
-            self._keeps_remote = bool(rewriter and rewriter.reusable and remote.untroubled)
-            if not self._keeps_remote and remote.account and remote.account.scarce and remote.untroubled:
-                self._avoid_time_wait(close_notify)
-        if self._keeps_remote:
-            self._hang_up(self.client, close_notify=first and close_notify, fin=True)
+        if source is not client:
+            self.hang_up(client, first and close_notify, source.at_fin)
+        elif rewriter and rewriter.waiting:
+            self._ending_held = True
         else:
-            self._hang_up(source.peer, first and close_notify, fin)
+            self._pass_on_clients_ending(first, first and close_notify)
+        self._update()
 
-    def _avoid_time_wait(self, close_notify: bool) -> None:
-        """The client has ended first. Passing on its FIN would hold our port for a minute."""
+    def _pass_on_clients_ending(self, first: bool, close_notify: bool) -> None:
         client, remote = self.client, self.remote
+        if first and remote:
+            self._answer_size = remote.received
+            self._keeps_remote = bool(self.rewriter and self.rewriter.keeps_remote and remote.untroubled)
+            if not self._keeps_remote and remote.account and remote.account.scarce and remote.untroubled:
+                self._avoid_time_wait(remote, close_notify)
+        if self._keeps_remote or not remote:
+            return self.hang_up(client, close_notify, fin=True)
+        for each in self.remotes:
+            self.hang_up(each, close_notify, client.at_fin)
+
+    def _avoid_time_wait(self, remote: Socket, close_notify: bool) -> None:
+        """The client has ended first. Passing on its FIN would hold our port for a minute."""
         if self.rewriter and self.rewriter.progress is Progress.IDLE and remote.is_acknowledged():
             # Every request has had its whole response, so a reset cuts nothing short.
             self._keeps_remote = remote.skips_time_wait = True
             if close_notify and remote.tls:
                 remote.send(remote.tls.close_notify())
-        elif (remote.tls and close_notify) or (
-            self._untouched and self._first_byte == _TLS_HANDSHAKE and client.last_read in ALERT_SIZES
-        ):
+        elif (remote.tls and close_notify) or (self._is_tls and self.client.last_read in ALERT_SIZES):
             # A remote closes when it reads a close_notify. If we guessed wrong, the FIN is only late.
             self.fin_held_since = monotonic()
 
@@ -264,21 +288,33 @@ class Flow:
         self.fin_held_since, self.client.active = 0.0, monotonic()
         self._update()
 
-    def _hang_up(self, sink: Socket, close_notify: bool, fin: bool) -> None:
-        sink.owes_fin |= fin
+    def hang_up(self, sink: Socket, close_notify: bool, fin: bool) -> None:
+        """Without TLS there is only the FIN to say it with."""
+        sink.owes_fin |= fin or not sink.tls
         if close_notify and sink.tls and (alert := sink.tls.close_notify()) and not sink.send(alert):
             self.write_stopped(sink)
+
+    def close(self) -> None:
+        """Ends both directions in order, though neither side has."""
+        self._keeps_remote = self.client.ended = True
+        for each in self.client, *self.remotes:
+            self.hang_up(each, close_notify=True, fin=True)
         self._update()
 
     def _update(self) -> None:
         """After anything but a plain forward: are we done, and if not, what is each socket watched for?"""
         client, remote = self.client, self.remote
-        if client.ended and (remote.ended or self._keeps_remote) and not (client.backlog or remote.backlog):
-            self.finish(Cause.CLOSED)
+        if client.ended and not (self._ending_held or client.backlog):
+            if not remote or ((remote.ended or self._keeps_remote) and not remote.backlog):
+                self.finish(Cause.CLOSED)
         if self.ending:
             return
-        self._steer(client, remote)
-        self._steer(remote, client)
+        fullest = remote
+        for each in self.remotes:
+            self._steer(each, client)
+            if each.backlog:
+                fullest = each
+        self._steer(client, fullest or client)
 
     def _steer(self, each: Socket, peer: Socket) -> None:
         mask = 0
@@ -286,7 +322,7 @@ class Flow:
             mask = EPOLLOUT
         elif each.owes_fin and not each.shut and not (self.fin_held_since and each is self.remote):
             each.send_fin()
-        if peer.has_more and not each.broken:
+        if self.rewriter and self.rewriter.needs_attention and self._with_more_for(each) and not each.broken:
             mask = EPOLLOUT
         if (
             each.at_fin

@@ -1,9 +1,7 @@
 """What a claimed port changes for a client whose first bytes look like something that we know."""
 
-import trio
-
-from egress_proxy.connection.downstream.detect import Detector
-from egress_proxy.connection.io.fibers import in_trio
+from egress_proxy.connection.downstream.detect import Opening
+from egress_proxy.connection.io.fibers import move_on_after
 from egress_proxy.connection.routing.router import Router
 from egress_proxy.connection.upstream.connect import Connector, Upstream
 from egress_proxy.connection.upstream.postgresql import NoTls
@@ -17,14 +15,14 @@ from egress_proxy.model.target import Target
 PATIENCE = 2.0  # seconds that a claimant's remote may hold up a client which might want another alias
 
 
-def respect_opaque_claim(router: Router, scope: Scope | None, port: int, detector: Detector) -> None:
+def respect_opaque_claim(router: Router, scope: Scope | None, port: int, opening: Opening) -> None:
     """Where the owner says that a port is opaque, cleartext that names no alias is the owner's."""
-    if detector.wire not in (Wire.HTTP, Wire.POSTGRESQL) or postgresql.is_cancel(detector.data):
+    if opening.wire not in (Wire.HTTP, Wire.POSTGRESQL) or postgresql.is_cancel(opening.data):
         return
     claim = _find(router, scope, None, port)
-    named = detector.name and _find(router, scope, detector.name, port)
+    named = opening.name and _find(router, scope, opening.name, port)
     if claim and claim.protocol is Protocol.OPAQUE and not named:
-        detector.wire, detector.name = Wire.RAW, None
+        opening.wire, opening.name = Wire.RAW, None
 
 
 def _find(router: Router, scope: Scope | None, name: str | None, port: int) -> Route | None:
@@ -34,7 +32,7 @@ def _find(router: Router, scope: Scope | None, name: str | None, port: int) -> R
         return None
 
 
-class TlsQuestion:
+class TlsProbe:
     """PostgreSQL's clients ask for TLS before they name a server, and most do not go on after a false yes.
 
     So where only one server can be meant, it is asked first.
@@ -44,11 +42,10 @@ class TlsQuestion:
         self._connector, self._target = connector, claim.target
         self._upstream: Upstream | None = None
 
-    @in_trio
     async def answer(self) -> bool:
-        with trio.move_on_after(PATIENCE):
+        with move_on_after(PATIENCE):
             try:
-                self._upstream = await self._connector.connect(self._target, (), True, lambda _: None)
+                self._upstream = await self._connector.connect(self._target, postgresql=True)
             except Refusal as refusal:
                 return not isinstance(refusal, NoTls)
         return True

@@ -7,13 +7,10 @@ from weakref import WeakValueDictionary
 
 import trio
 
-from egress_proxy.connection.http.credentials import Authoriser
 from egress_proxy.connection.upstream.guard import AddressGuard
-from egress_proxy.model.callers import Caller, Scope
+from egress_proxy.model.callers import Caller
 from egress_proxy.model.facts import Facts, Kind
-from egress_proxy.model.results import Refusal
-from egress_proxy.model.route import Route, Wire
-from egress_proxy.model.routing import bounded, claimed_protocol, find_route, sole_claim
+from egress_proxy.model.routing import claimed_protocol, find_route, sole_claim
 
 T = TypeVar("T")
 
@@ -27,13 +24,10 @@ class Router:
         self.table = facts.table
         self.guard = guard
         self.identifies = facts.identifies
-        self._memory: list[Callable[[], None]] = []
-        self.route = self._remember(partial(find_route, facts))
+        self.dependants: list[Callable[[], None]] = [guard.forget]  # each forgets what it has decided
+        self.route = partial(find_route, facts)
         self.claimed = self._remember(partial(claimed_protocol, facts))
         self.sole_claim = self._remember(partial(sole_claim, facts))
-        self.bounded = self._remember(partial(bounded, facts))
-        self.authoriser = self._remember(Authoriser)
-        self.logs_requests = self._remember(lambda *namespaces: facts.policy.logs_requests(*namespaces))
         self.max_connections = self._remember(lambda namespace: facts.policy.of(namespace).max_connections)
         self._ranges = self._remember(facts.caller_at)
         self._awaited: WeakValueDictionary[str, trio.Event] = WeakValueDictionary()
@@ -43,7 +37,7 @@ class Router:
 
     def _remember(self, decide: Callable[..., T]) -> Callable[..., T]:
         remembered = lru_cache(REMEMBERED)(decide)
-        self._memory.append(remembered.cache_clear)
+        self.dependants.append(remembered.cache_clear)
         return remembered
 
     def put(self, kind: Kind, key: Any, value: Any) -> None:
@@ -51,7 +45,7 @@ class Router:
         before = self.facts.pods.get(key) if kind is Kind.POD else None
         self.facts.put(kind, key, value)
         if kind is not Kind.POD:
-            for forget in *self._memory, self.guard.forget:
+            for forget in self.dependants:
                 forget()
             self._addresses, self.identifies = None, self.facts.identifies
         elif value and (not before or (before.addresses, before.links) != (value.addresses, value.links)):
@@ -64,16 +58,6 @@ class Router:
             return
         self.changes += 1
         self._changed.set()
-
-    def still_routes(
-        self, scope: Scope | None, name: str | None, port: int, wire: Wire, route: Route
-    ) -> bool:
-        """Whether such a client would get this route now, with every setting the same."""
-        try:
-            now = self.route(scope, name, port, wire)
-        except Refusal:
-            return False
-        return (now is route or now == route) and bool(scope) == self.identifies
 
     async def next_change(self) -> set[str] | None:
         """The addresses whose callers are to be judged again, or None for all."""

@@ -1,15 +1,14 @@
 """The one way to a remote, for `serve` and `explain` alike: resolve, guard, TCP, a tunnel, TLS."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
-import trio
 from msgspec import Struct
 
 from egress_proxy.certs.contexts import is_legacy_suite
-from egress_proxy.connection.io.fibers import in_trio
+from egress_proxy.connection.io.fibers import move_on_after
 from egress_proxy.connection.io.handshake_errors import LEGACY
 from egress_proxy.connection.io.socket import Socket
+from egress_proxy.connection.upstream.addresses import Addresses
 from egress_proxy.connection.upstream.guard import AddressGuard
 from egress_proxy.connection.upstream.postgresql import ask_for_tls
 from egress_proxy.connection.upstream.resolve import Resolver
@@ -22,30 +21,45 @@ from egress_proxy.model.upstream_proxy import UpstreamProxy
 
 DIAGNOSIS = 1.0  # seconds that a client waits for its refusal to be explained
 
+OnConnected = Callable[[Socket], None] | None  # once TCP is up, whatever becomes of TLS
 
-class Upstream(Struct):
+
+class Upstream(Struct, eq=False):
+    """A connection to a remote, verified and ready."""
+
     socket: Socket
-    alpn: str | None  # the remote's choice
     target: Target
+    opened: float
+    alpn: str | None = None  # the remote's choice
+    greeting: bytes = b""  # what it has said unasked, as an HTTP/2 server does
+    used: bool = False  # by another client
+    owner: tuple[str | None, str] | None = None  # the Pod and address whose own login it has carried
+    idle_timeout: int | None = None  # as the remote stated it
 
     def close(self) -> None:
         self.socket.close()
 
 
-@dataclass(frozen=True, slots=True)
 class Connector:
-    resolver: Resolver
-    guard: AddressGuard
-    dialer: Dialer
-    tls: RemoteTls
-    proxy: UpstreamProxy | None = None
+    """It runs in a fiber."""
 
-    def next_hop(self, target: Target) -> str:
-        """The host that is resolved and dialled."""
-        return self.proxy.host if self.proxy and self.proxy.carries(target.host) else target.host
+    def __init__(
+        self,
+        resolver: Resolver,
+        guard: AddressGuard,
+        dialer: Dialer,
+        tls: RemoteTls,
+        proxy: UpstreamProxy | None,
+    ) -> None:
+        self.guard, self.dialer, self.tls, self.proxy = guard, dialer, tls, proxy
+        self.addresses = Addresses(resolver, guard, proxy)
 
     async def connect(
-        self, target: Target, alpn: Sequence[str], postgresql: bool, on_connected: Callable[[Socket], None]
+        self,
+        target: Target,
+        alpn: Sequence[str] = (),
+        postgresql: bool = False,
+        on_connected: OnConnected = None,
     ) -> Upstream:
         """`postgresql`: ask for TLS as its clients do. No byte of the client's is sent, so it may retry."""
         try:
@@ -63,29 +77,28 @@ class Connector:
         target: Target,
         alpn: Sequence[str],
         postgresql: bool,
-        on_connected: Callable[[Socket], None],
+        on_connected: OnConnected,
         afresh: bool = False,
     ) -> Upstream:
         if self.proxy and self.proxy.carries(target.host):
             remote = await self._tunnel(target, self.proxy)
         else:
-            remote = await self._reach(target, target.host, target.port)
+            remote = await self._reach(target)
         try:
-            on_connected(remote)
+            if on_connected:
+                on_connected(remote)
             if postgresql:
                 await ask_for_tls(remote)
-            return Upstream(
-                remote, await self.tls.connect(remote, target, alpn, afresh) if target.tls else None, target
-            )
+            chosen = await self.tls.connect(remote, target, alpn, afresh) if target.tls else None
         except BaseException:
             remote.close()
             raise
+        return Upstream(remote, target, remote.active, chosen)
 
     async def _tunnel(self, target: Target, proxy: UpstreamProxy) -> Socket:
-        if reason := self.guard.objection(target, target.host):
-            raise Refusal(Result.ADDRESS_DENIED, *reason)
+        await self.vet(target)
         try:
-            remote = await self._reach(target, proxy.host, proxy.port)
+            remote = await self._reach(target)
         except Refusal as refusal:
             if refusal.result is Result.OVER_LIMIT:
                 raise
@@ -100,51 +113,45 @@ class Connector:
             raise
         return remote
 
-    async def _reach(self, target: Target, host: str, port: int) -> Socket:
+    async def _reach(self, target: Target) -> Socket:
         """Only an address that was judged is dialled."""
-        addresses = await self.resolver.resolve(host)
+        endpoints = self.addresses.known(target) or await self.addresses.look_up(target)
         try:
-            return await self.dialer.dial(self._allowed(target, addresses), port)
+            return await self.dialer.dial(endpoints)
         except Refusal as refusal:
-            if refusal.result is Result.OVER_LIMIT or not await self.resolver.has_others(host, addresses):
+            if refusal.result is Result.OVER_LIMIT:
                 raise
-        return await self.dialer.dial(self._allowed(target, await self.resolver.resolve(host)), port)
+            if not (endpoints := await self.addresses.others(target, endpoints)):
+                raise
+        return await self.dialer.dial(endpoints)
 
     async def vet(self, target: Target) -> None:
         """Raises the Refusal that `connect` would, as far as that takes no connection."""
-        proxied = self.proxy and self.proxy.carries(target.host)
-        self._allowed(target, [target.host] if proxied else await self.resolver.resolve(target.host))
-
-    def _allowed(self, target: Target, addresses: list[str]) -> list[str]:
-        allowed = [address for address in addresses if not self.guard.objection(target, address)]
-        if not allowed and (reason := self.guard.objection(target, addresses[0])):
+        if not (self.proxy and self.proxy.carries(target.host)):
+            await self.addresses.look_up(target)
+        elif reason := self.guard.objection(target, target.host):
             raise Refusal(Result.ADDRESS_DENIED, *reason)
-        return allowed
 
-    @in_trio
     async def _is_old(self, target: Target, alpn: Sequence[str], postgresql: bool) -> bool:
         """Many faults look alike, so the cure is tried before it is named. Only a handshake is sent."""
-        with trio.move_on_after(DIAGNOSIS):
+        with move_on_after(DIAGNOSIS):
             try:
-                upstream = await self._attempt(
-                    target._replace(legacy_tls=True), alpn, postgresql, lambda _: None
-                )
+                upstream = await self._attempt(target._replace(legacy_tls=True), alpn, postgresql, None)
             except Refusal:
                 return False
-            upstream.socket.close()
+            upstream.close()
             suite = upstream.socket.tls and upstream.socket.tls.ssl_object.cipher()
             return bool(suite and is_legacy_suite(suite[0]))  # or else the first failure was chance
         return False
 
-    def close(self, target: Target, remote: Socket, reset: bool = False, close_notify: bool = False) -> None:
+    def close(self, upstream: Upstream, reset: bool = False, close_notify: bool = False) -> None:
         """`close_notify`: it is an HTTP connection that we have no more use for."""
+        remote = upstream.socket
         if close_notify and remote.fd >= 0 and remote.account and remote.account.scarce:
             remote.skips_time_wait = remote.is_acknowledged()
         if remote.tls and remote.fd >= 0:
-            alert = (
-                remote.tls.close_notify()
-            )  # even if it is not sent: without it OpenSSL would void the session
+            alert = remote.tls.close_notify()  # even if unsent: without it OpenSSL would void the session
             if close_notify:
                 remote.send(alert)
-            self.tls.remember(target, remote.tls)
-        remote.close(reset)
+            self.tls.remember(upstream.target, remote.tls)
+        remote.close(reset and not remote.shut)  # one that was sent its FIN has had a true ending

@@ -1,55 +1,62 @@
-"""Connects to the first of an alias's target and fallbacks that works."""
+"""Connects to the first of an alias's target and fallbacks that works, within --connect-timeout."""
 
 from collections.abc import Awaitable, Callable, Sequence
 
-import trio
-
-from egress_proxy.connection.io.fibers import in_trio
+from egress_proxy.connection.io.fibers import Interrupted, current_fiber
 from egress_proxy.connection.upstream.connect import Upstream
 from egress_proxy.connection.upstream.failures import Failures
-from egress_proxy.connection.upstream.race import race
+from egress_proxy.connection.upstream.race import Race
 from egress_proxy.model.results import Refusal, Result
 from egress_proxy.model.target import Target
+from egress_proxy.model.upstream_proxy import UpstreamProxy
 
 # Seconds before the next is tried as well: DNS, TCP and TLS to the far side of the world, with a lost packet.
 HEAD_START = 2.0
+_NOT_READY = "was not ready within --connect-timeout"
 
 
 class Failover:
-    def __init__(self, connect_timeout: float) -> None:
-        self.timeout = connect_timeout
-        self._failures = Failures[Target]()
+    def __init__(self, connect_timeout: float, proxy: UpstreamProxy | None) -> None:
+        self.timeout, self._proxy = connect_timeout, proxy
+        # A failure outlasts a renewal, and must not keep a private key in memory.
+        self.failures = Failures[Target](lambda target: target._replace(client_cert=None))
+
+    def first(self, targets: Sequence[Target]) -> Target:
+        return self.failures.order(targets)[0] if len(targets) > 1 and self.failures.until else targets[0]
 
     def head_start(self, targets: Sequence[Target]) -> float:
         return min(HEAD_START, self.timeout / len(targets))
 
-    def first(self, targets: Sequence[Target]) -> Target:
-        keyed = {_key(target): target for target in targets}
-        return keyed[self._failures.order(list(keyed), targets[0].port)[0]]
-
-    def pass_over(self, target: Target) -> None:
-        self._failures.add(_key(target), target.port)
-
-    @in_trio
     async def connect(
-        self, targets: Sequence[Target], connect: Callable[[Target], Awaitable[Upstream]], seconds: float
+        self, targets: Sequence[Target], connect: Callable[[Target], Awaitable[Upstream]]
     ) -> Upstream:
-        """It keeps the time itself, to tell which ones hung. If all fail, the result is the first one's."""
-        keyed, deadline = {_key(target): target for target in targets}, trio.current_time() + seconds
+        """It takes the fiber's deadline for its own. If all fail, the result is the first one's."""
+        fiber, race = current_fiber(), None
+        fiber.set_deadline(self.timeout, self)
+        try:
+            if len(targets) == 1:
+                return await connect(targets[0])
+            race = Race(fiber, targets, connect, self.head_start(targets), self.failures)
+            if upstream := await race.run():
+                return upstream
+        except Interrupted:
+            if fiber.cancelled != (self,):
+                raise
+        finally:
+            fiber.clear_deadline()
+            if fiber.cancelled:
+                fiber.forgive(self)
+        raise self._all_failed(targets, race.refusals) if race else self._timed_out(targets[0])
 
-        async def attempt(key: Target) -> Upstream:
-            with trio.move_on_at(deadline):
-                return await connect(keyed[key])
-            raise Refusal(Result.TIMEOUT, f"{key.host} was not ready within --connect-timeout")
+    def _timed_out(self, target: Target) -> Refusal:
+        proxied = self._proxy and self._proxy.carries(target.host)
+        through = f", through the upstream proxy {self._proxy}" if proxied else ""
+        return Refusal(Result.TIMEOUT, f"the remote {_NOT_READY}{through}")
 
-        winner = await race(list(keyed), targets[0].port, attempt, self.head_start(targets), self._failures)
-        if not isinstance(winner, dict):
-            return winner
-        first, *others = keyed
-        causes = (f"the fallback {key.host} failed too: {winner[key].reason.cause}" for key in others)
-        raise Refusal(winner[first].result, "; ".join([winner[first].detail, *causes]))
-
-
-def _key(target: Target) -> Target:
-    """A failure outlasts a renewal, and must not keep a private key in memory."""
-    return target._replace(client_cert=None) if target.client_cert else target
+    def _all_failed(self, targets: Sequence[Target], refusals: dict[Target, Refusal]) -> Refusal:
+        for hung in (target for target in targets if target not in refusals):
+            self.failures.add(hung)
+            refusals[hung] = Refusal(Result.TIMEOUT, f"{hung.host} {_NOT_READY}")
+        first, *others = targets
+        causes = (f"the fallback {each.host} failed too: {refusals[each].reason.cause}" for each in others)
+        return Refusal(refusals[first].result, "; ".join([refusals[first].detail, *causes]))

@@ -1,6 +1,6 @@
 """The addresses or targets that lately failed to connect, so that the others are tried first."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from time import monotonic
 from typing import Generic, TypeVar
 
@@ -11,32 +11,31 @@ T = TypeVar("T")
 
 
 class Failures(Generic[T]):
-    """By address and port: that one port is closed says nothing about another."""
+    def __init__(self, key: Callable[[T], Hashable] = lambda candidate: candidate) -> None:
+        self._key = key
+        self.until: dict[Hashable, float] = {}
 
-    def __init__(self) -> None:
-        self._until: dict[tuple[T, int], float] = {}
-
-    def order(self, addresses: Sequence[T], port: int) -> list[T]:
+    def order(self, candidates: Sequence[T]) -> list[T]:
         """All of them, with those that failed last."""
         now = monotonic()
-        return sorted(addresses, key=lambda address: self._until.get((address, port), now) > now)
+        return sorted(candidates, key=lambda each: self.until.get(self._key(each), now) > now)
 
-    def trying(self, address: T, port: int) -> float | None:
-        """One connection finds out whether an address is back. The others avoid it meanwhile."""
-        if (before := self._until.get((address, port))) is not None:
-            self.add(address, port)
+    def trying(self, candidate: T) -> float | None:
+        """One connection finds out whether it is back. The others avoid it meanwhile."""
+        if (before := self.until.get(self._key(candidate))) is not None:
+            self.add(candidate)
         return before
 
-    def not_tried(self, address: T, port: int, before: float | None) -> None:
+    def not_tried(self, candidate: T, before: float | None) -> None:
         """Undoes `trying`, which returned `before`."""
-        if before is not None and (address, port) in self._until:
-            self._until[address, port] = before
+        if before is not None and (key := self._key(candidate)) in self.until:
+            self.until[key] = before
 
-    def add(self, address: T, port: int) -> None:
-        self.discard(address, port)
-        if len(self._until) >= MAX_FAILURES:
-            del self._until[next(iter(self._until))]
-        self._until[address, port] = monotonic() + MEMORY
+    def add(self, candidate: T) -> None:
+        self.discard(candidate)
+        if len(self.until) >= MAX_FAILURES:
+            del self.until[next(iter(self.until))]
+        self.until[self._key(candidate)] = monotonic() + MEMORY
 
-    def discard(self, address: T, port: int) -> None:
-        self._until.pop((address, port), None)
+    def discard(self, candidate: T) -> None:
+        self.until.pop(self._key(candidate), None)

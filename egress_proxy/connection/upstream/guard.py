@@ -1,7 +1,7 @@
 """Judges each address before it is dialled: against the policy, the cluster, and the ramp's own ports."""
 
 import socket
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 
 from egress_proxy.model.facts import Facts
@@ -21,7 +21,12 @@ class AddressGuard:
         self._facts, self._proxy = facts, proxy
         self._own = [(parse_address(host or "::"), port) for host, port in own_ports]
         self._verdict = lru_cache(REMEMBERED)(self._judge)
-        self.forget = self._verdict.cache_clear
+        self.pod_addresses = facts.pods.addresses
+        self.dependants: list[Callable[[], None]] = [self._verdict.cache_clear]  # each forgets its verdicts
+
+    def forget(self) -> None:
+        for forget in self.dependants:
+            forget()
 
     def objection(self, target: Target, address: str) -> Reason | None:
         """Pods come and go all the time, so that part is not remembered."""

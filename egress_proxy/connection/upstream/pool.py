@@ -1,174 +1,203 @@
-"""Idle connections to remotes, each waiting for the next client of the same caller."""
+"""Hands out a remote for a request: a connection that another client used, a spare one, or a new one."""
 
-import errno
-from collections.abc import Callable, Hashable
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
+from functools import partial
 from time import monotonic
+from typing import cast
 
-import trio
 from msgspec import Struct
 
-from egress_proxy.connection.http.http1_pooled import Trial
-from egress_proxy.connection.io.fibers import finish_batch
-from egress_proxy.connection.io.portable import EPOLLIN
+from egress_proxy.connection.io.fibers import Fiber, Signal, finish_batch, wait
 from egress_proxy.connection.io.socket import Socket
-from egress_proxy.connection.relay.flow import Flow
-from egress_proxy.connection.upstream.connect import Connector, Upstream
+from egress_proxy.connection.upstream import spares
+from egress_proxy.connection.upstream.connect import Connector, OnConnected, Upstream
+from egress_proxy.connection.upstream.failover import Failover
+from egress_proxy.connection.upstream.idle import Idle, IdleConnections
 from egress_proxy.connection.upstream.tls import REVERIFY
+from egress_proxy.model.results import Refusal, Result
 from egress_proxy.model.target import Target
 
-MAX_IDLE = 512  # in one worker; each holds some 60 KiB of TLS
-MAX_PER_CALLER = 128  # so that one namespace cannot push out every other's
 MAX_AGE = 30.0  # seconds idle: under the minute that load balancers usually allow
 MARGIN = 1.0  # seconds ahead of the remote's own Keep-Alive timeout, for the trip and its coarse clock
-SILENCE = 1.0  # seconds; enough for a request to cross the world, be lost once, and be acknowledged
-SWEEP = 0.25
-
-Owner = tuple[str | None, str]  # a Pod's name, if there is one, and its address
-
-
-class PoolKey(Struct, frozen=True):
-    """Two clients may share a remote connection only if all of this is equal."""
-
-    caller: str  # its namespace or, with no identity, its address
-    target: Target
-    settings: Hashable  # the alias and port that were dialled, and what was offered
+REMEMBERED = 4096  # targets
+RELEARN = 3600.0  # seconds after which a remote that had no HTTP/2 is offered it again
+H2, HTTP1 = "h2", "http/1.1"
 
 
-class Idle(Struct, eq=False):
-    """It stands where a Flow would, so it is told of whatever the remote sends."""
+class Destination(Struct):
+    """Where the requests of one plan go."""
 
-    pool: "Pool"
-    key: PoolKey
-    upstream: Upstream
+    targets: Sequence[Target]  # the alias's own, and then its fallbacks
+    pooled: bool
+    sharing: Hashable  # two plans share used connections only if this is equal
     still_routed: Callable[[], bool]
-    opened: float
-    since: float  # when the remote last sent
-    timeout: int | None  # the remote's
-    owner: Owner | None  # whose login it has carried
-    expires: float = 0.0
 
-    def __post_init__(self) -> None:
-        stated = MAX_AGE if self.timeout is None else max(self.timeout - MARGIN, self.timeout / 2)
-        self.expires = min(self.since + min(stated, MAX_AGE), self.opened + REVERIFY)
 
-    def ready(self, source: Socket, events: int) -> None:
-        self.pool.retire(self)
+class Borrower(Struct):
+    """A client's connection, as the pool knows it."""
 
-    def crash(self, error: Exception) -> None:
-        self.pool.retire(self)
+    client: Socket
+    identity: tuple[str | None, str]  # its Pod's name, if there is one, and its address
+    protocol: str
+
+
+class NoHttp2(Refusal):
+    def __init__(self) -> None:
+        super().__init__(Result.CONNECT_FAILED, "the client speaks only HTTP/2, and the remote does not")
+
+
+class _Habits:
+    """What the pool has learnt of a target."""
+
+    def __init__(self, workers: int) -> None:
+        self.demand = spares.Demand(workers)
+        self.coming = {H2: deque[Signal](), HTTP1: deque[Signal]()}  # spares on their way, and unclaimed
+        self.protocol: str | None = None  # its choice, when it is offered both
+        self.protocol_until = 0.0
+        self.extended_connect = False
 
 
 class Pool:
-    def __init__(self, connector: Connector, spare_descriptors: Callable[[], int]) -> None:
-        self._connector, self._spare = connector, spare_descriptors
-        self._all: dict[Idle, None] = {}  # the first to have come is the first to go
-        self._by_key: dict[PoolKey, list[Idle]] = {}
-        self._by_caller: dict[str, int] = {}
-        self._trials: dict[Trial, Target] = {}
+    def __init__(self, connector: Connector, failover: Failover, idle: IdleConnections, workers: int) -> None:
+        self.connector, self.failover, self.idle, self._workers = connector, failover, idle, workers
+        self._habits: dict[Hashable, _Habits] = {}
 
-    def put(self, idle: Idle) -> bool:
-        caller, remote = idle.key.caller, idle.upstream.socket
-        if idle.expires <= monotonic() or not self._wanted(idle):
-            return False
-        if self._by_caller.get(caller, 0) >= MAX_PER_CALLER:
-            self.retire(next(each for each in self._all if each.key.caller == caller))
-        self._all[idle] = None
-        self._by_key.setdefault(idle.key, []).append(idle)
-        self._by_caller[caller] = self._by_caller.get(caller, 0) + 1
-        remote.flow = idle
-        remote.watch(EPOLLIN)
-        self.make_room()
-        return True
+    def habits(self, target: Target) -> _Habits:
+        key = target[:4]  # less its keys, which must not outlive their Secret
+        if not (habits := self._habits.pop(key, None)):
+            habits = _Habits(self._workers)
+            if len(self._habits) >= REMEMBERED:
+                del self._habits[next(iter(self._habits))]
+        self._habits[key] = habits
+        return habits
 
-    async def take(self, key: PoolKey, client: Owner) -> Idle | None:
-        """The latest to have come, since that is the least likely to have been closed."""
-        if key not in self._by_key:
-            await finish_batch()  # the client before this one may have left in this same turn
-            if key not in self._by_key:
-                return None
-        addresses = await self._connector.resolver.resolve(self._connector.next_hop(key.target))
-        for idle in self._by_key.get(key, [])[::-1]:
-            if idle.owner and idle.owner != client:
-                continue
-            remote = idle.upstream.socket
-            if (
-                remote.address in addresses
-                and idle.expires > monotonic()
-                and self._wanted(idle)
-                and remote.is_quiet()
-            ):
-                self._remove(idle)
-                return idle
-            self.retire(idle)
+    def known_protocol(self, target: Target) -> str | None:
+        habits = self.habits(target)
+        return habits.protocol if habits.protocol == H2 or monotonic() < habits.protocol_until else None
+
+    def learn_protocol(self, target: Target, chosen: str | None) -> None:
+        habits = self.habits(target)
+        habits.protocol, habits.protocol_until = H2 if chosen == H2 else HTTP1, monotonic() + RELEARN
+
+    def take(self, where: Destination, who: Borrower, target: Target, used: bool) -> Upstream | None:
+        """Without waiting. `used`: the request can be sent again, so a used connection will do."""
+        by_key, client = self.idle.by_key, who.client
+        # The latest used one is the least likely to have been closed; the earliest spare is next to expire.
+        if used and (waiting := by_key.get((target, where.sharing, client.tenant.name))):
+            # A client that has sent its FIN cannot be told from one that has gone, so it would get no repeat.
+            if client.is_open() and (upstream := self._first_sound(reversed(waiting.copy()), where, who)):
+                upstream.socket.received = 0
+                return upstream
+        if (waiting := by_key.get((target, who.protocol))) and (
+            upstream := self._first_sound(waiting.copy(), where, who)
+        ):
+            self._follow_demand(where, who, target, took_spare=True, waited=False)
+            return upstream
         return None
 
-    def begin_trial(self, trial: Trial, target: Target) -> None:
-        self._trials[trial] = target
+    def _first_sound(self, waiting: Iterable[Idle], where: Destination, who: Borrower) -> Upstream | None:
+        for idle in waiting:
+            upstream = idle.upstream
+            if upstream.owner and upstream.owner != who.identity:
+                continue
+            if not (allowed := self.connector.addresses.known(upstream.target)):
+                return None
+            routed = idle.still_routed is where.still_routed or idle.still_routed()
+            addressed = (upstream.socket.address, allowed[0].port) in allowed
+            if routed and addressed and idle.expires > monotonic() and idle.is_sound():
+                upstream.socket.tenant = who.client.tenant
+                return self.idle.take(idle)
+            self.idle.retire(idle)
+        return None
 
-    def end_trial(self, trial: Trial) -> None:
-        target = self._trials.pop(trial, None)
-        if target and trial.sent and not trial.answered:
-            self._retire_unheard({target: trial.sent})
+    async def obtain(
+        self, where: Destination, who: Borrower, used: bool, on_connected: OnConnected, target: Target
+    ) -> Upstream:
+        """When `take` had none. Raises Refusal."""
+        if where.pooled:
+            if not self.connector.addresses.known(target):
+                with suppress(Refusal):  # the dial will tell
+                    await self.connector.addresses.look_up(target)
+            if used:
+                await finish_batch()  # the client before this one may have left in this same turn
+            if upstream := self.take(where, who, target, used):
+                return upstream
+            if (coming := self.habits(target).coming[who.protocol]) and (
+                spare := await wait(coming.popleft())
+            ):
+                spare.socket.tenant = who.client.tenant
+                self._follow_demand(where, who, target, took_spare=True, waited=True)
+                return cast(Upstream, spare)
+        upstream = await self._dial(who.protocol, on_connected, target)
+        self._follow_demand(where, who, target, took_spare=False, waited=True)
+        return upstream
 
-    def _check_trials(self, now: float) -> None:
-        """A remote that has gone silent closes nothing, so only a request that waits can show it."""
-        silent: dict[Target, float] = {}
-        for trial, target in list(self._trials.items()):
-            remote, flow = trial.remote, trial.remote.flow
-            if trial.answered:
-                del self._trials[trial]
-            elif trial.sent and now - trial.sent > SILENCE and isinstance(flow, Flow):
-                silent[target] = max(trial.sent, silent.get(target, 0.0))
-                if not remote.is_acknowledged():
-                    trial.arrived = False
-                    flow.abort(remote, OSError(errno.ETIMEDOUT, "it did not acknowledge a request"))
-        self._retire_unheard(silent)
+    async def _dial(self, protocol: str, on_connected: OnConnected, target: Target) -> Upstream:
+        upstream = await self.connector.connect(
+            target, [H2, HTTP1] if protocol == H2 else [HTTP1], False, on_connected
+        )
+        if protocol == H2 and target.tls:
+            self.learn_protocol(target, upstream.alpn)
+            if upstream.alpn != H2:
+                self.connector.close(upstream, close_notify=True)
+                raise NoHttp2
+        return upstream
 
-    def _retire_unheard(self, since: dict[Target, float]) -> None:
-        """Whatever became of one connection to a target has become of all that were idle by then."""
-        for idle in [idle for idle in self._all if idle.since <= since.get(idle.key.target, 0.0)]:
-            self.retire(idle)
+    def _follow_demand(
+        self, where: Destination, who: Borrower, target: Target, took_spare: bool, waited: bool
+    ) -> None:
+        if where.pooled and not self.idle.closed:
+            habits, client = self.habits(target), who.client
+            for _ in range(habits.demand.note(monotonic(), took_spare, waited)):
+                coming, signal = habits.coming[who.protocol], Signal(client.poller)
+                coming.append(signal)
+                spare = self._dial_spare(where, who.protocol, client.tenant.name, target, coming, signal)
+                client.poller.due.append(partial(Fiber(client.poller, client.tenant).start, spare))
 
-    def _wanted(self, idle: Idle) -> bool:
-        address = idle.upstream.socket.address
-        return idle.still_routed() and not self._connector.guard.objection(idle.key.target, address)
+    async def _dial_spare(
+        self,
+        where: Destination,
+        protocol: str,
+        caller: str,
+        target: Target,
+        coming: deque[Signal],
+        signal: Signal,
+    ) -> None:
+        """A request that has claimed it waits for `signal`, and dials for itself if this fails."""
+        upstream = None
+        try:
+            with suppress(Refusal):
+                upstream = await self.failover.connect([target], partial(self._dial, protocol, None))
+        finally:
+            if signal in coming:
+                coming.remove(signal)
+            claimed = signal.waiter and not cast(Fiber, signal.waiter).cancelled
+            if upstream and not claimed:
+                self.keep_spare(where, caller, upstream, protocol)
+            signal.send(upstream if claimed else None)
 
-    def review(self) -> None:
-        """After a change to the aliases, the policy or the Pods."""
-        for idle in [idle for idle in self._all if not self._wanted(idle)]:
-            self.retire(idle)
+    def keep_spare(self, where: Destination, caller: str, upstream: Upstream, protocol: str) -> None:
+        upstream.alpn = protocol
+        key, expires = (upstream.target, protocol), monotonic() + spares.LIFETIME
+        self.idle.put(Idle(self.idle, key, caller, upstream, where.still_routed, expires))
 
-    def make_room(self) -> None:
-        while self._all and len(self._all) > min(MAX_IDLE, self._spare()):
-            self.retire(next(iter(self._all)))
+    def give_back(self, where: Destination, who: Borrower, upstream: Upstream) -> None:
+        """It is between messages, and safe for another client of the same caller."""
+        remote, caller, stated = upstream.socket, who.client.tenant.name, upstream.idle_timeout
+        if remote.tls and not upstream.used:
+            self.connector.tls.remember(upstream.target, remote.tls)
+        upstream.used = True
+        age = MAX_AGE if stated is None else min(max(stated - MARGIN, stated / 2), MAX_AGE)
+        expires = min(remote.active + age, upstream.opened + REVERIFY)
+        key = upstream.target, where.sharing, caller
+        self.idle.put(Idle(self.idle, key, caller, upstream, where.still_routed, expires))
 
-    def clear(self) -> bool:
-        """Whether that freed any descriptor."""
-        for idle in (everything := list(self._all)):
-            self.retire(idle)
-        return bool(everything)
-
-    async def sweep(self) -> None:
-        while True:
-            await trio.sleep(SWEEP)
-            self._expire(monotonic())
-            if self._trials:
-                self._check_trials(monotonic())
-
-    def _expire(self, now: float) -> None:
-        for idle in [idle for idle in self._all if idle.expires <= now]:
-            self.retire(idle)
-
-    def retire(self, idle: Idle) -> None:
-        if idle in self._all:
-            self._remove(idle)
-            self._connector.close(idle.key.target, idle.upstream.socket, close_notify=True)
-
-    def _remove(self, idle: Idle) -> None:
-        key, idle.upstream.socket.flow = idle.key, None
-        del self._all[idle]
-        (waiting := self._by_key[key]).remove(idle)
-        if not waiting:
-            del self._by_key[key]
-        if left := self._by_caller.pop(key.caller) - 1:
-            self._by_caller[key.caller] = left
+    def distrust(self, target: Target, since: float) -> None:
+        """Whatever became of one used connection to a target has become of all that were idle by then."""
+        self.idle.retire_all(
+            lambda idle: (
+                idle.upstream.used and idle.upstream.target == target and idle.upstream.socket.active <= since
+            )
+        )

@@ -74,6 +74,9 @@ class Resolver:
         name.used = True
         return name.addresses
 
+    def cached(self, host: str) -> CachedName | None:
+        return self._cache.get(host)
+
     @in_trio
     async def has_others(self, host: str, tried: list[str]) -> bool:
         """After `tried` have failed: they may have been stale, or one family's, with an answer on its way."""

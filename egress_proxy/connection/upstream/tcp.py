@@ -3,9 +3,8 @@
 import errno
 import socket
 from collections.abc import Awaitable, Sequence
-from functools import partial
 
-from egress_proxy.connection.io.fibers import current_tenant, in_trio
+from egress_proxy.connection.io.fibers import current_fiber, current_tenant
 from egress_proxy.connection.io.kernel_buffers import bound_unsent
 from egress_proxy.connection.io.poller import Poller
 from egress_proxy.connection.io.portable import NONBLOCKING_STREAM, SocketType
@@ -13,9 +12,9 @@ from egress_proxy.connection.io.socket import Socket, reset_unless_closed
 from egress_proxy.connection.upstream.failures import Failures
 from egress_proxy.connection.upstream.port_range import PortRange, search_all_ports
 from egress_proxy.connection.upstream.ports import Ledger, Ports
-from egress_proxy.connection.upstream.race import race
+from egress_proxy.connection.upstream.race import Race
 from egress_proxy.model.guard import parse_address
-from egress_proxy.model.names import join_host_port
+from egress_proxy.model.names import Endpoint, join_host_port
 from egress_proxy.model.results import Refusal, Result
 
 HEAD_START = 0.25  # seconds before the next address is tried as well (RFC 8305)
@@ -30,15 +29,16 @@ class Dialer:
         self._sources: dict[int, list[str]] = {}
         for source in dict.fromkeys(sources):
             self._sources.setdefault(family_of(source), []).append(source)
-        self._poller = poller
-        self._failures = Failures[str]()
+        self.poller = poller
+        self._failures = Failures[Endpoint]()  # that one port is closed says nothing about another
         self.ports = Ports(PortRange.read(), workers)
 
-    def dial(self, addresses: list[str], port: int) -> Awaitable[Socket]:
-        return self._race(addresses, port) if addresses[1:] else self._connect(addresses[0], port)
+    def dial(self, endpoints: Sequence[Endpoint]) -> Awaitable[Socket]:
+        return self._race(endpoints) if len(endpoints) > 1 else self._connect(endpoints[0])
 
-    async def _connect(self, address: str, port: int, untried: list[str] | None = None) -> Socket:
+    async def _connect(self, endpoint: Endpoint, untried: list[str] | None = None) -> Socket:
         """`untried`: the source addresses that are left, after one had no port."""
+        address, port = endpoint
         if address.startswith("::ffff:"):
             address = str(parse_address(address))
         family, count = family_of(address), 1
@@ -46,7 +46,7 @@ class Dialer:
             raise Refusal(Result.CONNECT_FAILED, f"{address}: no --source-address is of its family")
         try:
             remote = Socket(
-                self._poller, raw := SocketType(family, NONBLOCKING_STREAM), address, current_tenant()
+                self.poller, raw := SocketType(family, NONBLOCKING_STREAM), address, current_tenant()
             )
             try:
                 account = remote.account = self.ports.take(address, port, remote.tenant.name, count)
@@ -65,26 +65,25 @@ class Dialer:
                 remote.close()
                 raise
         except OSError as error:
-            if error.errno in (errno.EMFILE, errno.ENFILE) and self._poller.free_descriptors():
-                return await self._connect(address, port, untried)
+            if error.errno in (errno.EMFILE, errno.ENFILE) and self.poller.free_descriptors():
+                return await self._connect(endpoint, untried)
             if error.errno == errno.EADDRNOTAVAIL:
                 if untried and untried[1:]:
-                    return await self._connect(address, port, untried[1:])
+                    return await self._connect(endpoint, untried[1:])
                 if any(_can_leave(source, address, port) for source in self._sources.get(family, [""])):
                     cause = f"the ramp has no local port left toward {join_host_port(address, port)}"
                     raise self.ports.refusal(f"{cause}: all are open or in TIME_WAIT") from None
             raise Refusal(Result.CONNECT_FAILED, f"{address}: {error.strerror}") from None
         return remote
 
-    @in_trio
-    async def _race(self, addresses: list[str], port: int) -> Socket:
-        winner = await race(addresses, port, partial(self._connect, port=port), HEAD_START, self._failures)
-        if not isinstance(winner, dict):
-            return winner
-        for each in winner.values():
+    async def _race(self, endpoints: Sequence[Endpoint]) -> Socket:
+        race = Race(current_fiber(), endpoints, self._connect, HEAD_START, self._failures)
+        if remote := await race.run():
+            return remote
+        for each in race.refusals.values():
             if each.result is Result.OVER_LIMIT:  # that address would have served, so the others matter less
                 raise Refusal(each.result, *each.reason)
-        raise Refusal(Result.CONNECT_FAILED, "; ".join([each.detail for each in winner.values()][:4]))
+        raise Refusal(Result.CONNECT_FAILED, "; ".join([each.detail for each in race.refusals.values()][:4]))
 
 
 def _in_turn(sources: list[str], ledger: Ledger) -> list[str]:

@@ -1,8 +1,7 @@
 """Asks the upstream proxy for a tunnel to a remote."""
 
+import re
 from http.client import responses
-
-import h11
 
 from egress_proxy.connection.io.socket import Socket
 from egress_proxy.model.names import join_host_port
@@ -13,6 +12,9 @@ from egress_proxy.model.upstream_proxy import UpstreamProxy
 MAX_ANSWER = 16 << 10  # bytes of its head
 CHECK = "check --upstream-proxy"
 
+# No field matters, not even a length (RFC 9110, 9.3.6), so none is read. Any 1xx is passed over.
+_STATUS = rb"[\r\n]*+HTTP/1\.[0-9][ \t]++(%s[0-9]{2})\b[^\n]*+\n(?:(?!\r?\n)[^\n]*+\n)*+\r?\n"
+_ANSWER = re.compile(rb"(?:%s)*+%s" % (_STATUS % b"1", _STATUS % b"[2-9]")).match
 _WRONG_PASSWORD = "correct the user and password of --upstream-proxy"
 _CURES = {
     401: _WRONG_PASSWORD,  # as tinyproxy answers one
@@ -24,26 +26,24 @@ _CURES = {
 async def open_tunnel(remote: Socket, proxy: UpstreamProxy, target: Target) -> None:
     """What came behind the answer is the remote's own greeting, and is left in `remote.early`."""
     authority = join_host_port(target.host, target.port)
-    fields = [(b"Host", authority.encode())]
-    if authorization := proxy.authorization:
-        fields.append((b"Proxy-Authorization", authorization))
-    http = h11.Connection(h11.CLIENT, MAX_ANSWER)
+    login = b"Proxy-Authorization: %s\r\n" % proxy.authorization if proxy.authorization else b""
+    heard = b""
     try:
         await remote.send_all(
-            http.send(h11.Request(method="CONNECT", target=authority, headers=fields)) or b""
+            f"CONNECT {authority} HTTP/1.1\r\nHost: {authority}\r\n".encode() + login + b"\r\n"
         )
-        while not isinstance(answer := http.next_event(), h11.Response):
-            if answer is h11.NEED_DATA:
-                if not (data := await remote.receive()):
-                    raise ConnectionAbortedError(0, "it closed the connection")
-                if remote.received == len(data) and not b"HTTP/".startswith(data[:5]):
-                    raise h11.RemoteProtocolError("")  # h11 would wait for a blank line
-                http.receive_data(data)
-    except (OSError, h11.ProtocolError) as error:  # none of its words are logged: they may repeat ours
-        cause = error.strerror if isinstance(error, OSError) else "it does not answer in HTTP"
-        raise Refusal(Result.CONNECT_FAILED, f"the upstream proxy {proxy}: {cause}", CHECK) from None
-    if not 200 <= (status := answer.status_code) < 300:
+        while not (answer := _ANSWER(heard)):
+            if len(heard) > MAX_ANSWER or not b"HTTP/".startswith(heard.lstrip(b"\r\n")[:5]):
+                raise OSError(
+                    0, "it does not answer in HTTP"
+                )  # none of its words are logged: they may repeat ours
+            if not (data := await remote.receive()):
+                raise OSError(0, "it closed the connection")
+            heard += data
+    except OSError as error:
+        raise Refusal(Result.CONNECT_FAILED, f"the upstream proxy {proxy}: {error.strerror}", CHECK) from None
+    if (status := int(answer[2])) >= 300:
         cause = f"the upstream proxy {proxy} answered CONNECT with {status} {responses.get(status, '')}"
         raise Refusal(Result.CONNECT_FAILED, cause.rstrip(), _CURES.get(status, ""))
-    remote.early = http.trailing_data[0]
+    remote.early = heard[answer.end() :]
     remote.received = len(remote.early)

@@ -1,10 +1,11 @@
 """The steps from the ramp to the remote. It is sent no request."""
 
 from contextlib import ExitStack
-from dataclasses import replace
+from copy import copy
 
 import trio
 
+from egress_proxy.connection.io.fibers import in_fiber
 from egress_proxy.connection.io.socket import Socket
 from egress_proxy.connection.upstream.connect import Connector, Upstream
 from egress_proxy.connection.upstream.postgresql import NoTls, ask_for_tls
@@ -42,7 +43,8 @@ async def _walk(
     question: Question, connector: Connector, target: Target, protocol: Protocol | None, steps: list[Step]
 ) -> None:
     watcher, postgresql = Watcher(), protocol is Protocol.POSTGRESQL
-    connector = replace(connector, tls=WatchedTls(question.trust, watcher))
+    connector = copy(connector)
+    connector.tls = WatchedTls(question.trust, watcher)
     proxy = connector.proxy
     through = f" through the upstream proxy {proxy}" if proxy and proxy.carries(target.host) else ""
 
@@ -52,7 +54,9 @@ async def _walk(
 
     try:
         with trio.move_on_after(PATIENCE) as limit:
-            upstream = await connector.connect(target, [], postgresql and target.tls, connected)
+            upstream = await in_fiber(
+                connector.dialer.poller, connector.connect(target, [], postgresql and target.tls, connected)
+            )
         if limit.cancelled_caught:
             raise Refusal(Result.TIMEOUT, f"no answer within {PATIENCE:.0f} s{through}")
     except Refusal as refusal:
@@ -77,7 +81,7 @@ async def _as_the_client(
     postgresql, web = protocol is Protocol.POSTGRESQL, protocol is Protocol.HTTP
 
     async def again() -> Socket:
-        upstream = await connector.connect(first.target, [], postgresql, lambda _: None)
+        upstream = await in_fiber(connector.dialer.poller, connector.connect(first.target, [], postgresql))
         sockets.callback(upstream.close)
         return upstream.socket
 

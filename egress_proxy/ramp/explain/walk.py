@@ -15,15 +15,14 @@ from egress_proxy.connection.upstream.tls import RemoteTls
 from egress_proxy.model.access import denial
 from egress_proxy.model.alias import Mode, Protocol
 from egress_proxy.model.condition import NOT_CHECKED
-from egress_proxy.model.credentials import ECHOES, ECHOING
 from egress_proxy.model.facts import Facts, Kind
 from egress_proxy.model.names import AliasId
 from egress_proxy.model.results import Refusal, Result
 from egress_proxy.model.route import Route, Wire
-from egress_proxy.model.rules import forbids
 from egress_proxy.model.secret_states import stale_client_cert
 from egress_proxy.model.settings import Settings
 from egress_proxy.ramp.explain.remote import PATIENCE, remote_steps
+from egress_proxy.ramp.explain.request import request_step
 from egress_proxy.ramp.explain.steps import Question, Step, doubt, failed
 from egress_proxy.ramp.explain.way_in import dns_step, proxy_step
 from egress_proxy.sources.reports import Reports
@@ -53,7 +52,10 @@ class Walk:
                 if caller.passed is False:
                     return nursery.cancel_scope.cancel()
                 tell(self._policy(route))
-                for step in (*self._requests(route), *self._reported(route)):
+                request = question.request and await request_step(
+                    poller, self._router, question, self._enforced
+                )
+                for step in (*self._requests(route, request), *self._reported(route)):
                     tell(step)
                 if not (route.would_deny and self._enforced):
                     resolver = Resolver(nursery, question.resolver, PATIENCE)
@@ -155,7 +157,7 @@ class Walk:
             return failed("policy", Refusal(Result.DENIED, *route.would_deny))
         return Step("policy", True, f"would deny: {route.would_deny}" if route.would_deny else "allowed")
 
-    def _requests(self, route: Route) -> Iterator[Step]:
+    def _requests(self, route: Route, request: Step | None) -> Iterator[Step]:
         facts, origin, question = self._facts, route.origin, self._question
         namespaces = (
             route.alias.namespace,
@@ -164,14 +166,8 @@ class Walk:
         )
         if settings := str(Settings.of(origin, facts.policy.logs_requests(*namespaces))):
             yield Step("settings", True, settings)
-        if question.request and route.credentials and question.request[0] in ECHOING:
-            yield failed("request", Refusal(Result.DENIED, *ECHOES))
-        elif question.request:
-            cause = forbids(origin.allow_requests, *question.request) if origin.allow_requests else None
-            if cause and self._enforced:
-                yield failed("request", Refusal(Result.DENIED, *cause))
-            else:
-                yield Step("request", True, f"would deny: {cause}" if cause else "allowed")
+        if request:
+            yield request
         elif origin.allow_requests:
             yield Step("request", None, "give --method and --path to judge one")
         if rate := origin.rate_limit:

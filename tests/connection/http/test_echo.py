@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 import h11
 import pytest
+from egress_proxy.connection.http.credentials import Authoriser
 from h2 import events
 from h2.config import H2Configuration
 from h2.connection import H2Connection
@@ -15,7 +16,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from egress_proxy.connection.http import echo
-from egress_proxy.connection.http.credentials import Authoriser
 from egress_proxy.model.credentials import BASIC_AUTH, parse_credentials
 from egress_proxy.model.results import Result
 from tests.connection.http import test_http1, test_http2

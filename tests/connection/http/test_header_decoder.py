@@ -4,16 +4,16 @@ import random
 
 import hpack
 import pytest
+from egress_proxy.connection.http.http2_settings import MAX_TABLE
 from hpack.huffman_table import decode_huffman
 from hypothesis import given
 from hypothesis import strategies as st
 
-from egress_proxy.connection.http import huffman
-from egress_proxy.connection.http.header_blocks import Blocks
-from egress_proxy.connection.http.header_decoder import Decoder
-from egress_proxy.connection.http.http2_heads import as_block, request_decoder
-from egress_proxy.connection.http.http2_settings import MAX_TABLE
-from egress_proxy.connection.http.syntax import MAX_HEAD
+from egress_proxy.connection.http.codec import huffman
+from egress_proxy.connection.http.codec.header_blocks import Blocks
+from egress_proxy.connection.http.codec.header_decoder import Decoder
+from egress_proxy.connection.http.codec.http2_heads import as_block, request_decoder
+from egress_proxy.connection.http.codec.syntax import MAX_HEAD
 from egress_proxy.model.results import Refusal
 
 code = hpack.Encoder().huffman_coder.encode

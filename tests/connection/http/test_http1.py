@@ -3,14 +3,14 @@ from itertools import pairwise, product
 
 import h11
 import pytest
+from egress_proxy.connection.http.names import Names
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from egress_proxy.connection.http.codec.http1_heads import parse_request
+from egress_proxy.connection.http.codec.syntax import MAX_HEAD
 from egress_proxy.connection.http.exchange import Exchange
 from egress_proxy.connection.http.http1 import Http1
-from egress_proxy.connection.http.http1_heads import parse_request
-from egress_proxy.connection.http.names import Names
-from egress_proxy.connection.http.syntax import MAX_HEAD
 from egress_proxy.connection.relay.rewriter import Progress
 from egress_proxy.model.alias import Alias
 from egress_proxy.model.names import AliasId

@@ -4,6 +4,9 @@ from itertools import pairwise
 
 import hpack
 import pytest
+from egress_proxy.connection.downstream.h2c import H2cPreamble
+from egress_proxy.connection.http.http2_settings import MAX_TABLE
+from egress_proxy.connection.http.names import Names
 from h2 import events
 from h2.config import H2Configuration
 from h2.connection import H2Connection
@@ -12,13 +15,10 @@ from hyperframe import frame as f
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from egress_proxy.connection.downstream.h2c import H2cPreamble
+from egress_proxy.connection.http.codec.http2_framing import MAX_FRAGMENTS, PREFACE, TURN
+from egress_proxy.connection.http.codec.syntax import MAX_HEAD
 from egress_proxy.connection.http.exchange import Exchange
 from egress_proxy.connection.http.http2 import Http2
-from egress_proxy.connection.http.http2_framing import MAX_FRAGMENTS, PREFACE, TURN
-from egress_proxy.connection.http.http2_settings import MAX_TABLE
-from egress_proxy.connection.http.names import Names
-from egress_proxy.connection.http.syntax import MAX_HEAD
 from egress_proxy.connection.relay.rewriter import Progress
 from egress_proxy.model.alias import Alias
 from egress_proxy.model.names import AliasId

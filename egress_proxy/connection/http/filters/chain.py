@@ -1,0 +1,20 @@
+"""The filters, in the order that a request passes them. Each is left out where it has nothing to do."""
+
+from collections.abc import Callable
+
+from egress_proxy.connection.http.exchange import Filter
+from egress_proxy.connection.http.filters import credentials, echo, log, names, rate_limit, rules
+from egress_proxy.connection.http.filters.site import Site
+
+FILTERS: list[Callable[[Site], Filter | None]] = [
+    log.make,
+    names.Names,
+    rules.make,
+    credentials.make,
+    rate_limit.make,  # after all that can refuse, so that a refused request spends nothing
+    echo.make,  # and so the first to see a response
+]
+
+
+def filters_for(site: Site) -> list[Filter]:
+    return [made for make in FILTERS if (made := make(site))]

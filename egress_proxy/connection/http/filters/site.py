@@ -1,0 +1,41 @@
+"""What a filter is made from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from egress_proxy.connection.http.filters.buckets import Buckets
+from egress_proxy.model.facts import Facts
+from egress_proxy.model.route import Route
+
+
+@dataclass(frozen=True)
+class Shared:
+    """By all the filters of a worker."""
+
+    facts: Facts
+    buckets: Buckets | None  # None for `explain`, which spends nothing
+    write_line: Callable[[bytes], None]
+    prepared: dict[Any, Any]  # what is costly to make; emptied when the facts change
+
+    @property
+    def rehearsal(self) -> bool:
+        """The request is `explain`'s, and its path is no secret from whoever typed it."""
+        return not self.buckets
+
+
+@dataclass(frozen=True)
+class Site:
+    shared: Shared
+    route: Route
+    namespace: str  # the caller's, if it has one
+    name: str  # this and the next two are what the client dialled
+    port: int
+    tls: bool
+    checks_host: bool  # it was Host that chose the alias
+
+    def logs_requests(self) -> bool:
+        route = self.route
+        return self.shared.facts.policy.logs_requests(
+            route.alias.namespace, route.origin.id.namespace, self.namespace
+        )

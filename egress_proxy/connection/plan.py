@@ -1,0 +1,126 @@
+"""All that follows from a caller, a name, a port and an opening. It is worked out once, and kept."""
+
+from dataclasses import replace
+from functools import cached_property, partial
+
+from egress_proxy.connection.http.exchange import Chain, Exchange, Filter, Reply
+from egress_proxy.connection.http.filters.chain import filters_for
+from egress_proxy.connection.http.filters.log import Log
+from egress_proxy.connection.http.filters.site import Shared, Site
+from egress_proxy.connection.http.session import NOWHERE
+from egress_proxy.connection.routing.router import Router
+from egress_proxy.connection.upstream.pool import Destination
+from egress_proxy.model.callers import Scope
+from egress_proxy.model.names import normalise
+from egress_proxy.model.results import Refusal, Result
+from egress_proxy.model.route import Route, Wire
+from egress_proxy.model.routing import bounded
+from egress_proxy.report.totals import Totals
+
+REMEMBERED = 16384  # plans
+
+# The last says that the client sent an https URL, and left its TLS to us.
+Key = tuple[Scope | None, str | None, int, Wire, bool]
+
+
+class Plan:
+    def __init__(self, plans: "Plans", key: Key) -> None:
+        """Raises Refusal."""
+        self._plans, self.key = plans, key
+        scope, name, self.port, self.wire, https_url = key
+        route = plans.router.route(scope, name, self.port, self.wire)
+        targets = [
+            each._replace(tls=True) if https_url else each for each in (route.target, *route.fallbacks)
+        ]
+        self.route: Route = (
+            replace(route, target=targets[0], fallbacks=tuple(targets[1:])) if https_url else route
+        )
+        self.targets = targets
+        self.log_fields = self.route.label, self.route.mode, self.route.remote
+        self.needs_http = route.origin.bounded or bool(route.credentials)
+
+    @cached_property
+    def chain(self) -> Chain:
+        plans, route, (scope, name, port, wire, https_url) = self._plans, self.route, self.key
+        name = normalise(name or route.alias.long_names(plans.router.table.domains)[-1])
+        tls = wire is Wire.TLS
+        site = Site(
+            plans.shared, route, scope.namespace if scope else "", name, port, tls, https_url or not tls
+        )
+        where = Destination(
+            self.targets,
+            route.origin.pool,
+            (route.alias, port, tls),
+            partial(_still_routed, plans, self.key, route),
+        )
+        return Chain(filters_for(site), where, plans.totals.requests[route.label or ""])
+
+    def expire(self) -> None:
+        if chain := self.__dict__.get("chain"):
+            chain.stale = True
+
+
+def _still_routed(plans: "Plans", key: Key, route: Route) -> bool:
+    """Whether such a client would get this route now, with every setting the same."""
+    try:
+        return plans[key].route == route and bool(key[0]) == plans.router.identifies
+    except Refusal:
+        return False
+
+
+class _Refuse(Filter):
+    def __init__(self, reply: Reply) -> None:
+        self._reply = reply
+
+    def on_request(self, exchange: Exchange) -> Reply:
+        return self._reply
+
+
+class Plans(dict[Key, Plan]):
+    """Looking one up raises Refusal if there can be none."""
+
+    def __init__(self, router: Router, shared: Shared, totals: Totals) -> None:
+        self.router, self.shared, self.totals = router, shared, totals
+        router.dependants.append(self._forget)
+
+    def __missing__(self, key: Key) -> Plan:
+        if len(self) >= REMEMBERED:
+            self._forget()
+        plan = self[key] = Plan(self, key)
+        return plan
+
+    def _forget(self) -> None:
+        for plan in self.values():
+            plan.expire()
+        self.clear()
+        self.shared.prepared.clear()
+
+    def successor(self, old: Plan) -> Plan:
+        """For the next request of an open connection. Raises Refusal.
+
+        An edit that spoils the alias may have spoilt a bound, and must not lift it. Where there is neither
+        bound nor key the old plan serves on, since whether the caller keeps its access is judged apart.
+        """
+        facts, route = self.router.facts, old.route
+        try:
+            new = self[old.key]
+            if new.route.alias == route.alias and new.route.target.tls >= route.target.tls:
+                return new
+            refusal = Refusal(Result.BAD_ALIAS, "the alias has another mode now")
+        except Refusal as error:
+            refusal = error.detached()
+        alias = facts.table.get(route.alias)
+        keyed = route.origin.secrets or (alias and facts.table.followed(alias).secrets)
+        if not (keyed or route.origin.bounded or bounded(facts, route.alias, route.origin.id)):
+            return old
+        if refusal.result is Result.BAD_ALIAS:
+            raise Refusal(Result.BAD_ALIAS, refusal.detail, status=502)
+        raise Refusal(Result.DENIED, refusal.detail if alias else "the alias was deleted", status=403)
+
+    def refusing(self, refusal: Refusal, alias: str | None, namespace: str | None) -> Chain:
+        """For a request that has no plan. It is counted and logged as any other."""
+        namespaces = (alias or "").partition("/")[0], namespace or ""
+        log = [Log(self.shared.write_line)] if self.router.facts.policy.logs_requests(*namespaces) else []
+        chain = Chain([*log, _Refuse(refusal.outcome)], NOWHERE, self.totals.requests[alias or ""])
+        chain.stale = True
+        return chain

@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.x509.oid import PublicKeyAlgorithmOID
 
 from egress_proxy.certs.contexts import load_identity
-from egress_proxy.model.secrets import ClientCert
+from egress_proxy.model.secrets.secret import ClientCert
 
 MAX_PEM = 64 << 10  # bytes; a chain of four with RSA keys takes under ten thousand
 MAX_RSA_BITS = 4096  # all traffic waits for a signature, which takes eight times as long at twice the size

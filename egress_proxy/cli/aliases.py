@@ -5,14 +5,14 @@ from typing import Any
 import click
 
 from egress_proxy.cli import options
-from egress_proxy.model.access import enforced
-from egress_proxy.model.alias import Alias
-from egress_proxy.model.condition import NOT_CHECKED
+from egress_proxy.model.aliases.alias import Alias
+from egress_proxy.model.aliases.settings import Settings
 from egress_proxy.model.facts import Facts
 from egress_proxy.model.names import AliasId
-from egress_proxy.model.readiness import readiness
-from egress_proxy.model.settings import Settings
-from egress_proxy.model.steering import leads_to
+from egress_proxy.model.routing.access import enforced
+from egress_proxy.model.status.condition import NOT_CHECKED
+from egress_proxy.model.status.readiness import readiness
+from egress_proxy.model.status.steering import leads_to
 from egress_proxy.sources.cluster.api import Api
 from egress_proxy.sources.feeds import snapshot
 from egress_proxy.sources.reports import Reports, read_reports
@@ -69,7 +69,7 @@ def _verdict(
     # A condition goes stale while the controller is away. These faults do not depend on the policy.
     if installed and (now := readiness(facts, alias, ramp)).reason in ("PortNotExposed", "ClaimConflict"):
         return False, now.message
-    if reports.doubts_secrets(facts.table.origin(alias)):
+    if reports.doubts_secrets(facts.table.effective_alias(alias)):
         return None, f"{NOT_CHECKED}; run this in a ramp"
     if not condition and installed and not leads_to(alias, ramp, facts.table.domains):
         return None, "the controller has not said whether DNS leads it to the ramp"
@@ -88,18 +88,20 @@ def _callers(facts: Facts, alias: Alias) -> list[str]:
 
 
 def _row(facts: Facts, alias: Alias, ready: bool | None, message: str) -> dict[str, Any]:
-    origin = alias if facts.problem(alias) else facts.table.origin(alias)
+    effective = alias if facts.problem(alias) else facts.table.effective_alias(alias)
     return {
         "alias": str(alias.id),
-        "remote": origin.target or None,
-        "mode": origin.mode,
+        "remote": effective.target or None,
+        "mode": effective.mode,
         "ready": ready,
         "problem": None if ready else message,
         "message": message,
-        "ports": [{"port": port.number, "target_port": port.target} for port in origin.ports],
+        "ports": [{"port": port.number, "target_port": port.target} for port in effective.ports],
         "callers": _callers(facts, alias),
         "allow_namespaces": alias.allow_namespaces,
-        **Settings.of(origin, facts.policy.logs_requests(alias.id.namespace, origin.id.namespace)).values,
+        **Settings.of(
+            effective, facts.policy.logs_requests(alias.id.namespace, effective.id.namespace)
+        ).values,
     }
 
 

@@ -7,15 +7,15 @@ from typing import Any
 import click
 
 from egress_proxy.cli import options
-from egress_proxy.model.alias import Alias
+from egress_proxy.model.aliases.alias import Alias
+from egress_proxy.model.aliases.settings import Settings
 from egress_proxy.model.facts import REMOTE_CA, Facts, Inside, Kind
-from egress_proxy.model.guard import Range
 from egress_proxy.model.names import AliasId
 from egress_proxy.model.parsers import split_list
-from egress_proxy.model.readiness import closed_address, readiness, unexposed
+from egress_proxy.model.policy.guard import Range
 from egress_proxy.model.results import BadInput
-from egress_proxy.model.secrets import Secret, SecretId
-from egress_proxy.model.settings import Settings
+from egress_proxy.model.secrets.secret import Secret, SecretId
+from egress_proxy.model.status.readiness import closed_address, readiness, unexposed
 from egress_proxy.sources.manifests import (
     Found,
     contents_of,
@@ -73,7 +73,7 @@ class _Findings:
             facts.put(Kind.SERVICE, alias.id, replace(alias, remote_ca=None) if elsewhere else alias)
         for (file, written), alias in zip(merged, facts.table, strict=True):
             if (verdict := readiness(facts, alias)).ready and ramp:
-                verdict = unexposed(alias, facts.table.origin(alias), ramp) or verdict
+                verdict = unexposed(alias, facts.table.effective_alias(alias), ramp) or verdict
             if not verdict.ready:
                 if verdict.message not in self.mistakes.get(alias.id, ()):
                     self.problems.append(f"{file}: {alias.id}: {verdict.message}")
@@ -95,7 +95,7 @@ class _Findings:
         """Yields lines that show each setting which is not at its default."""
         table, policy = self.facts.table, self.facts.policy
         for alias in table:
-            if settings := str(Settings.of(table.origin(alias))):
+            if settings := str(Settings.of(table.effective_alias(alias))):
                 yield f"{alias.id}: {settings}"
             for secret_id in sorted(alias.secrets - self.facts.secrets.keys()):
                 yield f"{alias.id}: the Secret {secret_id} is not among these files, so it was not checked"

@@ -13,10 +13,10 @@ from egress_proxy.cli.options import Parsed, flag
 from egress_proxy.connection.http.codec.syntax import TOKEN
 from egress_proxy.model.callers import Caller, PodId, Scope
 from egress_proxy.model.facts import Facts
-from egress_proxy.model.guard import parse_address
 from egress_proxy.model.names import AliasId, is_address, parse_host, quote
+from egress_proxy.model.policy.guard import parse_address
 from egress_proxy.model.results import BadInput
-from egress_proxy.model.route import Wire
+from egress_proxy.model.routing.route import Wire
 from egress_proxy.ramp.explain.steps import Question, Step
 from egress_proxy.ramp.explain.walk import Walk
 from egress_proxy.ramp.main import upstream_roots

@@ -12,7 +12,6 @@ import click
 
 from egress_proxy.certs.profiles import LEAF_LIFETIME
 from egress_proxy.connection.io.portable import ON_LINUX
-from egress_proxy.model.guard import parse_address, parse_range
 from egress_proxy.model.names import (
     DEFAULT_DOMAIN,
     Endpoint,
@@ -23,6 +22,7 @@ from egress_proxy.model.names import (
     quote,
 )
 from egress_proxy.model.parsers import parse_namespace
+from egress_proxy.model.policy.guard import parse_address, parse_range
 from egress_proxy.ramp.settings import Listen, usable_cpus
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from egress_proxy.cli.options import F, Parsed, flag
-from egress_proxy.model.upstream_proxy import NoProxy, UpstreamProxy, parse_no_proxy, parse_proxy
+from egress_proxy.model.policy.upstream_proxy import NoProxy, UpstreamProxy, parse_no_proxy, parse_proxy
 
 PASSWORD = "EGRESS_PROXY_UPSTREAM_PROXY_PASSWORD"  # no flag: a command line is there for all to read
 

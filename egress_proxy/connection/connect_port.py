@@ -13,10 +13,10 @@ from egress_proxy.connection.plan import Plan
 from egress_proxy.connection.serve import await_caller, hand_over, set_opening_deadline
 from egress_proxy.connection.stream import http
 from egress_proxy.connection.upstream.pool import HTTP1
-from egress_proxy.model.alias import Protocol
+from egress_proxy.model.aliases.alias import Protocol
 from egress_proxy.model.names import is_address, normalise, quote
 from egress_proxy.model.results import Outcome, Refusal, Result
-from egress_proxy.model.route import WEB_PORTS, Wire
+from egress_proxy.model.routing.route import WEB_PORTS, Wire
 
 _ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
 _HTTPS_URL = re.compile(

@@ -21,9 +21,9 @@ from egress_proxy.connection.routing.withdrawal import AccessRecheck, check_secr
 from egress_proxy.connection.upstream.connect import Upstream
 from egress_proxy.model.callers import Caller, Scope
 from egress_proxy.model.names import join_host_port
-from egress_proxy.model.other_hosts import NO_ALIAS
 from egress_proxy.model.results import Outcome, Reason, Refusal, Result
-from egress_proxy.model.route import Wire
+from egress_proxy.model.routing.other_hosts import NO_ALIAS
+from egress_proxy.model.routing.route import Wire
 from egress_proxy.report.access import Record, access_line
 
 Story = Callable[["Connection"], Awaitable[Outcome | None]]  # None for a probe. It may raise Refusal instead.

@@ -13,8 +13,8 @@ from egress_proxy.connection.upstream.pool import Destination
 from egress_proxy.model.callers import Scope
 from egress_proxy.model.names import normalise
 from egress_proxy.model.results import Refusal, Result
-from egress_proxy.model.route import Route, Wire
-from egress_proxy.model.routing import bounded
+from egress_proxy.model.routing.lookup import inspects_requests
+from egress_proxy.model.routing.route import Route, Wire
 from egress_proxy.report.totals import Totals
 
 REMEMBERED = 16384  # plans
@@ -37,7 +37,7 @@ class Plan:
         )
         self.targets = targets
         self.log_fields = self.route.label, self.route.mode, self.route.remote
-        self.needs_http = route.origin.bounded or bool(route.credentials)
+        self.needs_http = route.effective_alias.inspects_requests or bool(route.credentials)
 
     @cached_property
     def chain(self) -> Chain:
@@ -49,7 +49,7 @@ class Plan:
         )
         where = Destination(
             self.targets,
-            route.origin.pool,
+            route.effective_alias.pool,
             (route.alias, port, tls),
             partial(_still_routed, plans, self.key, route),
         )
@@ -110,8 +110,12 @@ class Plans(dict[Key, Plan]):
         except Refusal as error:
             refusal = error.detached()
         alias = facts.table.get(route.alias)
-        keyed = route.origin.secrets or (alias and facts.table.followed(alias).secrets)
-        if not (keyed or route.origin.bounded or bounded(facts, route.alias, route.origin.id)):
+        keyed = route.effective_alias.secrets or (alias and facts.table.followed(alias).secrets)
+        if not (
+            keyed
+            or route.effective_alias.inspects_requests
+            or inspects_requests(facts, route.alias, route.effective_alias.id)
+        ):
             return old
         if refusal.result is Result.BAD_ALIAS:
             raise Refusal(Result.BAD_ALIAS, refusal.detail, status=502)

@@ -11,9 +11,9 @@ from egress_proxy.connection.io.fibers import in_trio, take_turn
 from egress_proxy.connection.routing.claims import respect_opaque_claim
 from egress_proxy.connection.stream import http, passthrough, postgresql, reencrypt
 from egress_proxy.connection.upstream.pool import H2, HTTP1
-from egress_proxy.model.alias import Protocol
+from egress_proxy.model.aliases.alias import Protocol
 from egress_proxy.model.results import Outcome, Result
-from egress_proxy.model.route import Wire
+from egress_proxy.model.routing.route import Wire
 
 HOLD = 5.0  # seconds to wait for a Pod to own an address; a kubelet takes one or two to publish it
 

@@ -8,13 +8,13 @@ from egress_proxy.certs.authority import Authority
 from egress_proxy.connection.upstream.resolve import NoAddress
 from egress_proxy.controller.secret_checks import SecretChecks
 from egress_proxy.controller.status import StatusWriter
-from egress_proxy.model.alias import Alias, Mode
-from egress_proxy.model.condition import NOT_CHECKED, alias_not_steered, real_name_not_steered
+from egress_proxy.model.aliases.alias import Alias, Mode
 from egress_proxy.model.facts import Facts, Kind
 from egress_proxy.model.names import AliasId, is_address
-from egress_proxy.model.readiness import Readiness, readiness, takes_connect
 from egress_proxy.model.results import Refusal
-from egress_proxy.model.steering import (
+from egress_proxy.model.status.condition import NOT_CHECKED, alias_not_steered, real_name_not_steered
+from egress_proxy.model.status.readiness import Readiness, readiness, takes_connect
+from egress_proxy.model.status.steering import (
     NDOTS,
     STEER,
     autopath_probe,
@@ -135,18 +135,21 @@ class AliasReconciler:
             return None, None
         if not (verdict := self._verdict(alias)).ready:
             return verdict, None
-        origin, condition = self.facts.table.origin(alias), self._services.known[alias_id].condition
-        if self._secrets.awaited(origin.id):  # the answer brings another review
+        effective, condition = (
+            self.facts.table.effective_alias(alias),
+            self._services.known[alias_id].condition,
+        )
+        if self._secrets.awaited(effective.id):  # the answer brings another review
             return condition.verdict if condition else None, None
         again = None
         if not leads_to(alias, self.ramp, self.facts.table.domains):
-            verdict, again = await self._judge_dns(alias, origin, verdict)
-        if verdict.ready and self._secrets.unchecked(origin.id):
+            verdict, again = await self._judge_dns(alias, effective, verdict)
+        if verdict.ready and self._secrets.unchecked(effective.id):
             unchecked = verdict.noting(f"{NOT_CHECKED}, since no ramp answered")
-            return await self._secrets.missing_grant(origin) or unchecked, min(again or REGRANT, REGRANT)
+            return await self._secrets.missing_grant(effective) or unchecked, min(again or REGRANT, REGRANT)
         return verdict, again
 
-    async def _judge_dns(self, alias: Alias, origin: Alias, verdict: Readiness) -> tuple[Readiness, float]:
+    async def _judge_dns(self, alias: Alias, effective: Alias, verdict: Readiness) -> tuple[Readiness, float]:
         domains, seen = self.facts.table.domains, self._services.known[alias.id]
         name, ramp = alias.id.long_names(domains)[-1], self.facts.inside[self.ramp]
         stored, not_steered = seen.condition, alias_not_steered(name)
@@ -157,18 +160,18 @@ class AliasReconciler:
         before, pause = self._answers.get(alias.id, (None, 0))
         pause = min(pause * 1.5, LATEST) if steered == before else SOONEST
         self._answers[alias.id] = steered, pause
-        ways = ["by CONNECT"] if takes_connect(alias, origin, ramp) else []
-        if origin.mode is Mode.PASSTHROUGH and not is_address(origin.target):
-            was_led = steered and was_steered and stored is not None and stored.was_steered(origin.target)
-            if await self._reaches_ramp(self._as_a_pod_asks(origin.target), if_unsure=was_led):
+        ways = ["by CONNECT"] if takes_connect(alias, effective, ramp) else []
+        if effective.mode is Mode.PASSTHROUGH and not is_address(effective.target):
+            was_led = steered and was_steered and stored is not None and stored.was_steered(effective.target)
+            if await self._reaches_ramp(self._as_a_pod_asks(effective.target), if_unsure=was_led):
                 ways.append("by DNS")
             elif steered:
-                verdict = verdict.noting(real_name_not_steered(origin.target))
+                verdict = verdict.noting(real_name_not_steered(effective.target))
             elif self._links and seen.annotated:  # a namespace's label alone asks for DNS
                 ways.append("from Pods that link it")
         if not steered and ways:
             verdict = verdict.noting(
-                f"it is reached as {origin.target}, only {' or '.join(ways)}: {not_steered}"
+                f"it is reached as {effective.target}, only {' or '.join(ways)}: {not_steered}"
             )
         elif not steered:
             verdict = Readiness(
@@ -197,7 +200,7 @@ class AliasReconciler:
                 return Readiness("NoCA", f"{cause}; the cluster's operator must restore it")
             if not self._authority.permits(name):
                 return Readiness("NotPermitted", f"the CA's name constraints exclude {name}")
-        return self._secrets.fault(self.facts.table.origin(alias)) or verdict
+        return self._secrets.fault(self.facts.table.effective_alias(alias)) or verdict
 
     async def _reaches_ramp(self, name: str, if_unsure: bool) -> bool:
         service = self.facts.inside.get(self.ramp)

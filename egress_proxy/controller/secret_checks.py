@@ -9,10 +9,10 @@ import h11
 import msgspec
 import trio
 
-from egress_proxy.model.alias import Alias
+from egress_proxy.model.aliases.alias import Alias
 from egress_proxy.model.names import AliasId, Endpoint, join_host_port
-from egress_proxy.model.readiness import Readiness
-from egress_proxy.model.secret_states import SecretState, describe, settings_of, token
+from egress_proxy.model.status.readiness import Readiness
+from egress_proxy.model.status.secret_states import SecretState, describe, settings_of, token
 from egress_proxy.sources.cluster.api import Api, ApiError, in_thread
 from egress_proxy.sources.cluster.grants import is_granted
 from egress_proxy.sources.cluster.ramps import admin_addresses
@@ -48,26 +48,26 @@ class SecretChecks:
             self._states.pop(gone, None)
             self._misses.pop(gone, None)
 
-    def _states_of(self, origin: AliasId) -> dict[str, SecretState | None]:
-        return {name: self._states.get(asked) for name, asked in self._tokens.get(origin, {}).items()}
+    def _states_of(self, effective: AliasId) -> dict[str, SecretState | None]:
+        return {name: self._states.get(asked) for name, asked in self._tokens.get(effective, {}).items()}
 
-    def awaited(self, origin: AliasId) -> bool:
-        return None in self._states_of(origin).values()
+    def awaited(self, effective: AliasId) -> bool:
+        return None in self._states_of(effective).values()
 
-    def unchecked(self, origin: AliasId) -> bool:
-        return SecretState.UNKNOWN in self._states_of(origin).values()
+    def unchecked(self, effective: AliasId) -> bool:
+        return SecretState.UNKNOWN in self._states_of(effective).values()
 
-    def fault(self, origin: Alias) -> Readiness | None:
-        states = self._states_of(origin.id)
-        for setting, secret_id in settings_of(origin):
+    def fault(self, effective: Alias) -> Readiness | None:
+        states = self._states_of(effective.id)
+        for setting, secret_id in settings_of(effective):
             if (state := states.get(setting)) and state not in (SecretState.OK, SecretState.UNKNOWN):
                 reason = "ClientCertExpired" if state is SecretState.OUT_OF_DATE else "BadAlias"
                 return Readiness(reason, describe(state, setting, secret_id, self._account))
         return None
 
-    async def missing_grant(self, origin: Alias) -> Readiness | None:
+    async def missing_grant(self, effective: Alias) -> Readiness | None:
         """Finds a Secret that the ramp may not read. This is the only check that needs no ramp."""
-        for setting, secret_id in settings_of(origin):
+        for setting, secret_id in settings_of(effective):
             if await in_thread(partial(is_granted, self._api, self._account, secret_id)) is False:
                 message = describe(SecretState.NOT_GRANTED, setting, secret_id, self._account)
                 return Readiness("BadAlias", message)

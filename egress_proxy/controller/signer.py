@@ -10,10 +10,10 @@ import structlog
 from egress_proxy.certs.authority import Authority
 from egress_proxy.certs.requests import read_request
 from egress_proxy.controller.queue import Queue
-from egress_proxy.model.alias import Alias
+from egress_proxy.model.aliases.alias import Alias
+from egress_proxy.model.aliases.table import Table
 from egress_proxy.model.names import LABEL, AliasId, quote
 from egress_proxy.model.results import Refusal
-from egress_proxy.model.table import Table
 from egress_proxy.sources.cluster.api import Api, ApiError, Json
 from egress_proxy.sources.cluster.csr import CSRS, SIGNER, USAGES, decided
 from egress_proxy.sources.cluster.services import digest_service, service_path

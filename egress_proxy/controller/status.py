@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from egress_proxy.controller.events import post_event, timestamp
 from egress_proxy.controller.queue import Deference, Queue
 from egress_proxy.model.names import AliasId
-from egress_proxy.model.readiness import Readiness
+from egress_proxy.model.status.readiness import Readiness
 from egress_proxy.sources.cluster.api import Api, Json
 from egress_proxy.sources.cluster.services import CONDITION, Seen, service_path
 

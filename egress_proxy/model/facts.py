@@ -5,16 +5,16 @@ from enum import Enum, auto
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from egress_proxy.model.alias import Alias
+from egress_proxy.model.aliases.alias import Alias
+from egress_proxy.model.aliases.table import Table
 from egress_proxy.model.callers import Caller, Pods, Scope
-from egress_proxy.model.credentials import Credentials
-from egress_proxy.model.guard import Address, Range, forms, objection, parse_address
 from egress_proxy.model.names import AliasId, covers
-from egress_proxy.model.pem import tidy_roots
-from egress_proxy.model.policy import Policy
+from egress_proxy.model.policy.guard import Address, Range, forms, objection, parse_address
+from egress_proxy.model.policy.policy import Policy
 from egress_proxy.model.results import Reason, Refusal, Result
-from egress_proxy.model.secrets import OTHER_ROOTS, ClientCert, Secret, SecretId, missing, release
-from egress_proxy.model.table import Table
+from egress_proxy.model.secrets.credentials import Credentials
+from egress_proxy.model.secrets.pem import tidy_roots
+from egress_proxy.model.secrets.secret import OTHER_ROOTS, ClientCert, Secret, SecretId, missing, release
 
 REMOTE_CA = "egress-proxy-remote-ca"  # the ConfigMap
 
@@ -109,12 +109,12 @@ class Facts:
         namespace = self.policy.namespace_at(parse_address(address)) if self.policy.callers else None
         return Caller(Scope(namespace, None)) if namespace else None
 
-    def roots(self, origin: Alias) -> bytes | None:
+    def roots(self, effective: Alias) -> bytes | None:
         """The PEM that replaces the usual roots for this alias's remote. Raises Refusal.
 
         Where there are credentials their Secret chooses, or a root of one's own would be a way to get them.
         """
-        named, found = self._remote_ca(origin), self._secret(origin, origin.credentials)
+        named, found = self._remote_ca(effective), self._secret(effective, effective.credentials)
         if not found or isinstance(credentials := found[1].credentials, Reason):
             return named
         if named and named != credentials.roots:
@@ -125,43 +125,43 @@ class Facts:
             )
         return credentials.roots
 
-    def _remote_ca(self, origin: Alias) -> bytes | None:
-        if not (key := origin.remote_ca):
+    def _remote_ca(self, effective: Alias) -> bytes | None:
+        if not (key := effective.remote_ca):
             return None
-        text = self.remote_cas.get(origin.id.namespace, {}).get(key)
+        text = self.remote_cas.get(effective.id.namespace, {}).get(key)
         if not (roots := tidy_roots((text or "").encode())):
             cause = "is missing" if text is None else "holds no PEM certificate, or a damaged one"
             detail = (
-                f"egress-proxy/remote-ca: {key} in the ConfigMap {origin.id.namespace}/{REMOTE_CA} {cause}"
+                f"egress-proxy/remote-ca: {key} in the ConfigMap {effective.id.namespace}/{REMOTE_CA} {cause}"
             )
             raise Refusal(Result.BAD_ALIAS, detail)
         return roots
 
-    def credentials(self, origin: Alias, port: int | None = None) -> Credentials | None:
+    def credentials(self, effective: Alias, port: int | None = None) -> Credentials | None:
         """What the alias adds to requests, if that may go to its remote. Raises Refusal.
 
         `port` is the remote's. The default is each that the alias lists.
         """
-        if not (found := self._secret(origin, origin.credentials)):
+        if not (found := self._secret(effective, effective.credentials)):
             return None
-        hosts = origin.remote_names
-        if origin.preserve_host:  # a front end that serves many sites sends a request where its Host says
-            names, listed = origin.id.long_names(self.table.domains), found[1].patterns()
+        hosts = effective.remote_names
+        if effective.preserve_host:  # a front end that serves many sites sends a request where its Host says
+            names, listed = effective.id.long_names(self.table.domains), found[1].patterns()
             hosts += (next((name for name in names if covers(listed, name)), names[0]),)
-        ports = [port] if port else origin.remote_ports
+        ports = [port] if port else effective.remote_ports
         return release("credentials", *found, found[1].credentials, hosts, ports)
 
-    def client_cert(self, origin: Alias, port: int | None = None) -> ClientCert | None:
+    def client_cert(self, effective: Alias, port: int | None = None) -> ClientCert | None:
         """The certificate that the alias presents, if it may go to its remote. Raises Refusal."""
-        if not (found := self._secret(origin, origin.client_cert)):
+        if not (found := self._secret(effective, effective.client_cert)):
             return None
-        ports = [port] if port else origin.remote_ports
-        return release("client-cert", *found, found[1].client_cert, origin.remote_names, ports)
+        ports = [port] if port else effective.remote_ports
+        return release("client-cert", *found, found[1].client_cert, effective.remote_names, ports)
 
-    def _secret(self, origin: Alias, name: str | None) -> tuple[SecretId, Secret] | None:
+    def _secret(self, effective: Alias, name: str | None) -> tuple[SecretId, Secret] | None:
         if not name:
             return None
-        secret_id = SecretId(origin.id.namespace, name)
+        secret_id = SecretId(effective.id.namespace, name)
         if secret := self.secrets.get(secret_id):
             return secret_id, secret
         return (secret_id, missing(secret_id, "is not among the manifests")) if self.reads_secrets else None
@@ -169,10 +169,10 @@ class Facts:
     def problem(self, alias: Alias) -> str | None:
         """Why the alias is bad, whatever the policy says."""
         try:
-            origin = self.table.origin(alias)
-            self.credentials(origin)
-            self.client_cert(origin)
-            self.roots(origin)
+            effective = self.table.effective_alias(alias)
+            self.credentials(effective)
+            self.client_cert(effective)
+            self.roots(effective)
         except Refusal as refusal:
             return refusal.detail
         return None

@@ -9,7 +9,7 @@ import trio
 
 from egress_proxy.model.facts import Facts, Kind
 from egress_proxy.model.names import AliasId
-from egress_proxy.model.readiness import readiness
+from egress_proxy.model.status.readiness import readiness
 from egress_proxy.report.metrics import Metric, Samples
 
 TURN = 0.001  # seconds of judging before traffic has its turn
@@ -60,8 +60,8 @@ class AliasStates:
             self._stale = False
             self._uncounted.update(self._bad, (alias.id for alias in table))
         for secret_id in self._facts.secrets:  # a certificate expires with no change
-            for origin in (each for each in table.naming(secret_id) if each.client_cert):
-                self._uncounted.update(each.id for each in (origin, *table.importing(origin.id)))
+            for effective in (each for each in table.naming(secret_id) if each.client_cert):
+                self._uncounted.update(each.id for each in (effective, *table.importing(effective.id)))
         in_a_cluster = copy(self._facts)
         in_a_cluster.has_pods = True
         with trio.move_on_after(SCRAPE_PATIENCE):

@@ -19,7 +19,7 @@ from egress_proxy.connection.downstream.limits import ROW_BYTES, Columns, Connec
 from egress_proxy.connection.io.compiled import load as compiled
 from egress_proxy.connection.io.socket import reset_unless_closed
 from egress_proxy.listen import address_of, listen, listen_in_rows
-from egress_proxy.model.alias import Alias
+from egress_proxy.model.aliases.alias import Alias
 from egress_proxy.model.facts import Kind
 from egress_proxy.model.names import AliasId
 from egress_proxy.model.results import BadInput

@@ -2,10 +2,10 @@
 
 import msgspec
 
-from egress_proxy.model.alias import Alias
+from egress_proxy.model.aliases.alias import Alias
 from egress_proxy.model.facts import Facts
 from egress_proxy.model.names import AliasId
-from egress_proxy.model.secret_states import SecretState, settings_of, state_of, token
+from egress_proxy.model.status.secret_states import SecretState, settings_of, state_of, token
 from egress_proxy.report.http_server import Reply
 
 MAX_QUESTION = 1 << 17  # bytes; the controller asks about a few hundred at a time

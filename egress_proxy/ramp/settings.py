@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from egress_proxy.model.guard import Range
 from egress_proxy.model.names import Endpoint
-from egress_proxy.model.upstream_proxy import UpstreamProxy
+from egress_proxy.model.policy.guard import Range
+from egress_proxy.model.policy.upstream_proxy import UpstreamProxy
 
 CONNECT = -1  # what a listener stands for if its clients say which port they want
 

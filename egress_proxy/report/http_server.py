@@ -12,7 +12,7 @@ import trio
 from hypercorn.config import Config
 from hypercorn.trio import serve
 
-from egress_proxy.model.guard import parse_address
+from egress_proxy.model.policy.guard import parse_address
 from egress_proxy.report.metrics import Samples, exposition
 
 MAX_BODY = 8 << 20  # the API server takes objects of 3 MiB at most

@@ -9,8 +9,8 @@ from typing import Any, BinaryIO
 import msgspec
 
 from egress_proxy.model.names import LABEL, is_address, is_local_name, parse_host
-from egress_proxy.model.other_hosts import NO_ALIAS
 from egress_proxy.model.results import Result
+from egress_proxy.model.routing.other_hosts import NO_ALIAS
 
 MAX_LINE = 1 << 16  # bytes; no access line comes near it
 MAX_HOSTS = 10_000

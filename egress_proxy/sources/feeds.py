@@ -9,7 +9,7 @@ import trio
 
 from egress_proxy.model.facts import REMOTE_CA, Facts, Kind
 from egress_proxy.model.names import AliasId
-from egress_proxy.model.policy import Policy
+from egress_proxy.model.policy.policy import Policy
 from egress_proxy.model.results import BadInput
 from egress_proxy.report.metrics import Metric, Samples
 from egress_proxy.sources.cluster.api import Api, ApiError

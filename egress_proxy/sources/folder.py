@@ -5,10 +5,10 @@ from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
-from egress_proxy.model.alias import Alias
+from egress_proxy.model.aliases.alias import Alias
 from egress_proxy.model.names import AliasId
 from egress_proxy.model.results import BadInput
-from egress_proxy.model.secrets import Secret, SecretId
+from egress_proxy.model.secrets.secret import Secret, SecretId
 from egress_proxy.sources.documents import parse_documents
 from egress_proxy.sources.files import PartlyRead
 from egress_proxy.sources.manifests import (

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
-from egress_proxy.model.alias import Alias
+from egress_proxy.model.aliases.alias import Alias
+from egress_proxy.model.aliases.misplaced import misplaced, read_alias
+from egress_proxy.model.aliases.service import is_alias, our_annotations
 from egress_proxy.model.facts import REMOTE_CA
-from egress_proxy.model.misplaced import misplaced, read_alias
 from egress_proxy.model.mistakes import describe
 from egress_proxy.model.names import LABEL, AliasId, quote
-from egress_proxy.model.policy import Policy, parse_policy
+from egress_proxy.model.policy.policy import Policy, parse_policy
 from egress_proxy.model.results import BadInput
-from egress_proxy.model.secrets import Secret, SecretId
-from egress_proxy.model.service import is_alias, our_annotations
+from egress_proxy.model.secrets.secret import Secret, SecretId
 from egress_proxy.sources.documents import MAX_FILE_BYTES, parse_documents, refuse_repeats
 from egress_proxy.sources.secrets import digest_secret
 

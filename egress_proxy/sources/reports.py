@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 
 import trio
 
-from egress_proxy.model.alias import Alias
-from egress_proxy.model.condition import Condition
+from egress_proxy.model.aliases.alias import Alias
 from egress_proxy.model.facts import Facts, Kind
 from egress_proxy.model.names import AliasId
-from egress_proxy.model.readiness import Readiness
 from egress_proxy.model.results import BadInput
-from egress_proxy.model.secrets import Absence, SecretId, not_granted
+from egress_proxy.model.secrets.secret import Absence, SecretId, not_granted
+from egress_proxy.model.status.condition import Condition
+from egress_proxy.model.status.readiness import Readiness
 from egress_proxy.sources.cluster.api import Api, ApiError
 from egress_proxy.sources.cluster.grants import is_account, is_granted
 from egress_proxy.sources.cluster.services import SERVICES, Seen, digest_with_status
@@ -29,11 +29,11 @@ class Reports:
         stored = self._stored(alias)
         return stored.verdict if stored else None
 
-    def doubts_secrets(self, origin: Alias) -> bool:
+    def doubts_secrets(self, effective: Alias) -> bool:
         """Whether the alias has a Secret that neither this command nor the controller could check."""
-        stored = self._stored(origin.id)
+        stored = self._stored(effective.id)
         vouched = stored and stored.ready and not stored.secret_unchecked
-        return bool(origin.secrets & self.unchecked) and not vouched
+        return bool(effective.secrets & self.unchecked) and not vouched
 
     def _stored(self, alias: AliasId) -> Condition | None:
         return self.services[alias].condition if alias in self.services else None

@@ -6,12 +6,12 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from egress_proxy.certs.client import parse_client_cert
-from egress_proxy.model.credentials import parse_credentials
+from egress_proxy.model.aliases.service import our_annotations
 from egress_proxy.model.names import Endpoint, parse_pattern, quote
 from egress_proxy.model.parsers import PREFIX, split_list
 from egress_proxy.model.results import Reason
-from egress_proxy.model.secrets import ANY_PORT, HOSTS, Secret, SecretId
-from egress_proxy.model.service import our_annotations
+from egress_proxy.model.secrets.credentials import parse_credentials
+from egress_proxy.model.secrets.secret import ANY_PORT, HOSTS, Secret, SecretId
 
 MAX_HOSTS = 256  # each connection searches them, and a refusal prints them
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Awaitable, Callable, Sequence
 
-from egress_proxy.model.injection import Json
+from egress_proxy.model.pods.injection import Json
 from egress_proxy.report.http_server import Reply
 
 CATCH_UP = 0.3  # seconds for our watch to see an object that was applied just before the one under review

@@ -2,11 +2,11 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 
-from egress_proxy.model.alias import Alias
+from egress_proxy.model.aliases.alias import Alias
 from egress_proxy.model.facts import Facts, Kind
 from egress_proxy.model.names import AliasId
-from egress_proxy.model.readiness import Readiness, readiness
 from egress_proxy.model.results import Refusal
+from egress_proxy.model.status.readiness import Readiness, readiness
 from egress_proxy.sources.cluster.api import Api
 from egress_proxy.sources.cluster.services import SERVICES, Seen, digest_with_status
 from egress_proxy.sources.cluster.watch import Watch
@@ -41,12 +41,12 @@ class Aliases:
         """Judges everything about the alias but DNS."""
         if not (verdict := readiness(self.facts, alias, self.ramp)).ready:
             return verdict
-        origin = self.facts.table.origin(alias)
-        condition = self._services.known[alias.id].condition or self._services.known[origin.id].condition
+        effective = self.facts.table.effective_alias(alias)
+        condition = self._services.known[alias.id].condition or self._services.known[effective.id].condition
         if not condition or condition.ready:
             return verdict
         reason = condition.verdict.reason
-        if reason in _KNOWN_HERE or (reason == "BadAlias" and not origin.secrets):
+        if reason in _KNOWN_HERE or (reason == "BadAlias" and not effective.secrets):
             return verdict
         return condition.verdict
 

@@ -8,10 +8,13 @@ from contextlib import suppress
 import trio
 
 from egress_proxy.certs.bundle import TRUST
-from egress_proxy.model.access import denial
+from egress_proxy.model.aliases.service import our_annotations
 from egress_proxy.model.callers import EVERYTHING, Scope, parse_links
-from egress_proxy.model.container_env import Env
-from egress_proxy.model.injection import (
+from egress_proxy.model.mistakes import keyword, suggest
+from egress_proxy.model.names import AliasId, quote
+from egress_proxy.model.parsers import PREFIX, split_list
+from egress_proxy.model.pods.container_env import Env
+from egress_proxy.model.pods.injection import (
     JAVA_STORE,
     SKIPPED_WITH,
     Injection,
@@ -22,15 +25,12 @@ from egress_proxy.model.injection import (
     patch,
     patch_ephemeral,
 )
-from egress_proxy.model.java_options import LAUNCHER_OPTIONS, trust_store
-from egress_proxy.model.links import fit_for_hosts_file, leads_elsewhere, name_that_verifies
-from egress_proxy.model.mistakes import keyword, suggest
-from egress_proxy.model.names import AliasId, quote
-from egress_proxy.model.no_proxy import direct
-from egress_proxy.model.parsers import PREFIX, split_list
-from egress_proxy.model.proxy_env import DIRECT, NO_GRPC_PROXY, omits_the_cluster, proxy_variables
-from egress_proxy.model.service import our_annotations
-from egress_proxy.model.steering import leads_to, names_a_service
+from egress_proxy.model.pods.java_options import LAUNCHER_OPTIONS, trust_store
+from egress_proxy.model.pods.links import fit_for_hosts_file, leads_elsewhere, name_that_verifies
+from egress_proxy.model.pods.no_proxy import direct
+from egress_proxy.model.pods.proxy_env import DIRECT, NO_GRPC_PROXY, omits_the_cluster, proxy_variables
+from egress_proxy.model.routing.access import denial
+from egress_proxy.model.status.steering import leads_to, names_a_service
 from egress_proxy.webhook.admission import CATCH_UP, allowed, refused
 from egress_proxy.webhook.aliases import Aliases
 
@@ -159,7 +159,7 @@ class PodWebhook:
             return Link(alias_id, names[-1], problem=f"no alias of that name is open to {namespace}")
         if names_a_service(facts.table, alias, aliases.ramp):
             return Link(alias_id, names[-1], alias.ports[0].number if alias.ports else None)
-        origin = alias if facts.problem(alias) else facts.table.origin(alias)
+        effective = alias if facts.problem(alias) else facts.table.effective_alias(alias)
         steered = leads_to(alias, aliases.ramp, facts.table.domains)
         if not steered:
             with trio.move_on_at(deadline):
@@ -168,9 +168,9 @@ class PodWebhook:
             f"{alias_id.name}.{alias_id.namespace}",
             *[alias_id.name] * (alias_id.namespace == namespace),
         ]
-        real = [name for name in origin.real_names if fit_for_hosts_file(name, facts.table.domains)]
+        real = [name for name in effective.real_names if fit_for_hosts_file(name, facts.table.domains)]
         unsteered = real if steered else [*reversed(names), *short, *real]
-        port = origin.ports[0].number if origin.ports else 443
+        port = effective.ports[0].number if effective.ports else 443
         problem = None if verdict.ready else verdict.message
         link = Link(alias_id, names[-1], port, unsteered, problem)
         real_name = name_that_verifies(facts, alias)

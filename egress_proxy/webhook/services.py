@@ -5,17 +5,17 @@ It cannot tell who is asking, so it says nothing that depends on another Service
 
 from pathlib import Path
 
-from egress_proxy.model.alias import Alias
+from egress_proxy.model.aliases.alias import Alias
+from egress_proxy.model.aliases.misplaced import misplaced
+from egress_proxy.model.aliases.service import our_annotations, parse_alias
+from egress_proxy.model.aliases.table import Table
 from egress_proxy.model.facts import Facts
-from egress_proxy.model.injection import Json
-from egress_proxy.model.misplaced import misplaced
 from egress_proxy.model.names import AliasId
 from egress_proxy.model.parsers import PREFIX
-from egress_proxy.model.preview import problem_alone
+from egress_proxy.model.pods.injection import Json
 from egress_proxy.model.results import BadInput
-from egress_proxy.model.service import our_annotations, parse_alias
-from egress_proxy.model.steering import names_a_service
-from egress_proxy.model.table import Table
+from egress_proxy.model.status.preview import problem_alone
+from egress_proxy.model.status.steering import names_a_service
 from egress_proxy.sources.manifests import aliases_in
 from egress_proxy.webhook.admission import allowed, refused
 

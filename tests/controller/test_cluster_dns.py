@@ -10,7 +10,7 @@ import trio
 from egress_proxy.connection.upstream.resolve import Resolver
 from egress_proxy.model.facts import Facts, Kind
 from egress_proxy.model.names import AliasId, Endpoint
-from egress_proxy.model.route import Wire
+from egress_proxy.model.routing.route import Wire
 from egress_proxy.ramp.explain.steps import Question
 from egress_proxy.ramp.explain.way_in import dns_step
 from egress_proxy.sources.cluster.services import digest_service

@@ -9,8 +9,8 @@ import pytest
 import yaml
 
 from egress_proxy.cli import cli
-from egress_proxy.model.annotations import ANNOTATIONS
-from egress_proxy.model.policy import NamespacePolicy, Policy
+from egress_proxy.model.aliases.annotations import ANNOTATIONS
+from egress_proxy.model.policy.policy import NamespacePolicy, Policy
 from egress_proxy.model.results import Result
 from egress_proxy.report.access import Record
 from egress_proxy.report.metrics import Metric

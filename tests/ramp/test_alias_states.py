@@ -3,10 +3,10 @@
 import trio
 from trio.testing import MockClock
 
-from egress_proxy.model.alias import Alias
+from egress_proxy.model.aliases.alias import Alias
 from egress_proxy.model.facts import Facts, Kind
 from egress_proxy.model.names import AliasId
-from egress_proxy.model.readiness import readiness
+from egress_proxy.model.status.readiness import readiness
 from egress_proxy.ramp import alias_states
 from egress_proxy.report.metrics import Metric
 

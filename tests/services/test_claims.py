@@ -6,7 +6,7 @@ Neither client can choose its source address, so both are in shop.
 import pytest
 
 from egress_proxy.model.facts import Facts, Kind
-from egress_proxy.model.readiness import readiness
+from egress_proxy.model.status.readiness import readiness
 from egress_proxy.sources.manifests import aliases_in
 from tests.support.clients import connect, roots
 from tests.support.databases import PASSWORD, MariaDb, NextLines, Redis, example, printed, start_client

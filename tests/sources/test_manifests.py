@@ -6,7 +6,7 @@ import tracemalloc
 import pytest
 import yaml
 
-from egress_proxy.model.alias import Alias, Port
+from egress_proxy.model.aliases.alias import Alias, Port
 from egress_proxy.model.names import AliasId
 from egress_proxy.model.results import BadInput
 from egress_proxy.sources import folder, manifests

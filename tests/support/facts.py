@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from egress_proxy.model.facts import Facts, Kind
-from egress_proxy.model.policy import parse_policy
-from egress_proxy.model.readiness import readiness
+from egress_proxy.model.policy.policy import parse_policy
+from egress_proxy.model.status.readiness import readiness
 from egress_proxy.sources.manifests import aliases_in
 
 

@@ -5,12 +5,12 @@ from egress_proxy.connection.http.http1_pooled import PooledHttp1
 from egress_proxy.connection.http.names import Names
 
 from egress_proxy.connection.http.exchange import Exchange
-from egress_proxy.model.alias import Alias
-from egress_proxy.model.credentials import Credentials
+from egress_proxy.model.aliases.alias import Alias
+from egress_proxy.model.aliases.rules import forbids, parse_rules
 from egress_proxy.model.names import AliasId
-from egress_proxy.model.route import Route
-from egress_proxy.model.rules import forbids, parse_rules
-from egress_proxy.model.target import Target
+from egress_proxy.model.routing.route import Route
+from egress_proxy.model.routing.target import Target
+from egress_proxy.model.secrets.credentials import Credentials
 from egress_proxy.report.access import Record
 from egress_proxy.report.requests import RequestLog, RequestStats
 

@@ -12,9 +12,9 @@ from egress_proxy.connection.http.codec.syntax import MAX_HEAD, head_too_large, 
 from egress_proxy.connection.io.fibers import move_on_after
 from egress_proxy.connection.io.socket import Socket
 from egress_proxy.model import postgresql
-from egress_proxy.model.alias import Protocol
+from egress_proxy.model.aliases.alias import Protocol
 from egress_proxy.model.results import Refusal, Result
-from egress_proxy.model.route import WEB_PORTS, Wire
+from egress_proxy.model.routing.route import WEB_PORTS, Wire
 
 GUESS = 1.0  # seconds for a ClientHello or a request to be whole, on a port that may carry neither
 

@@ -10,7 +10,7 @@ from egress_proxy.connection.io.fibers import Interrupted, current_fiber, in_tri
 from egress_proxy.connection.io.socket import Socket
 from egress_proxy.model import postgresql
 from egress_proxy.model.results import Outcome, Result
-from egress_proxy.model.route import Wire
+from egress_proxy.model.routing.route import Wire
 
 LINGER = 1.0  # seconds that a client over a limit has to say who it is, and then to read why it is refused
 

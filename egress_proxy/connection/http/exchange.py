@@ -10,7 +10,7 @@ from egress_proxy.connection.http.codec.message import FixedFields, Request, Res
 from egress_proxy.connection.http.screen import BodyScreen, Keys
 from egress_proxy.connection.upstream.pool import Destination
 from egress_proxy.model.results import Outcome, Reason, Refusal, Result
-from egress_proxy.model.target import Target
+from egress_proxy.model.routing.target import Target
 from egress_proxy.report.access import Record
 from egress_proxy.report.requests import RequestStats
 

@@ -31,7 +31,7 @@ from egress_proxy.connection.relay.rewriter import Progress
 from egress_proxy.connection.upstream.connect import Upstream
 from egress_proxy.connection.upstream.pool import H2, NoHttp2
 from egress_proxy.model.results import Outcome, Refusal, Result
-from egress_proxy.model.target import Target
+from egress_proxy.model.routing.target import Target
 
 MAX_WAITING = 128  # streams that have no remote yet, after which the client is not read
 MAX_QUEUED = 16 << 20  # bytes for one peer, which only one that takes back its windows can make us hold

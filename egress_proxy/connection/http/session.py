@@ -18,7 +18,7 @@ from egress_proxy.connection.upstream.connect import Upstream
 from egress_proxy.connection.upstream.pool import Borrower, Destination, Pool
 from egress_proxy.model.names import AliasId, join_host_port
 from egress_proxy.model.results import Outcome, Reason, Refusal, Result
-from egress_proxy.model.target import Target
+from egress_proxy.model.routing.target import Target
 from egress_proxy.report.access import Record
 from egress_proxy.report.requests import RequestStats
 

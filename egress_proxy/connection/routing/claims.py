@@ -6,11 +6,11 @@ from egress_proxy.connection.routing.router import Router
 from egress_proxy.connection.upstream.connect import Connector, Upstream
 from egress_proxy.connection.upstream.postgresql import NoTls
 from egress_proxy.model import postgresql
-from egress_proxy.model.alias import Protocol
+from egress_proxy.model.aliases.alias import Protocol
 from egress_proxy.model.callers import Scope
 from egress_proxy.model.results import Refusal
-from egress_proxy.model.route import Route, Wire
-from egress_proxy.model.target import Target
+from egress_proxy.model.routing.route import Route, Wire
+from egress_proxy.model.routing.target import Target
 
 PATIENCE = 2.0  # seconds that a claimant's remote may hold up a client which might want another alias
 

@@ -10,7 +10,7 @@ import trio
 from egress_proxy.connection.upstream.guard import AddressGuard
 from egress_proxy.model.callers import Caller
 from egress_proxy.model.facts import Facts, Kind
-from egress_proxy.model.routing import claimed_protocol, find_route, sole_claim
+from egress_proxy.model.routing.lookup import claimed_protocol, find_route, sole_claim
 
 T = TypeVar("T")
 

@@ -1,13 +1,19 @@
 """Holds open connections to a change: whoever could no longer open one does not keep it."""
 
 from egress_proxy.connection.routing.router import Router
-from egress_proxy.model.access import enforced
-from egress_proxy.model.alias import Mode
+from egress_proxy.model.aliases.alias import Mode
 from egress_proxy.model.callers import Caller, Scope
 from egress_proxy.model.facts import Facts
 from egress_proxy.model.results import Reason, Refusal, Result
-from egress_proxy.model.route import Route, Wire
-from egress_proxy.model.routing import NOT_HTTP, UNREADABLE, bounded, present_route, withdrawn
+from egress_proxy.model.routing.access import enforced
+from egress_proxy.model.routing.lookup import (
+    NOT_HTTP,
+    UNREADABLE,
+    inspects_requests,
+    present_route,
+    withdrawn,
+)
+from egress_proxy.model.routing.route import Route, Wire
 from egress_proxy.report.access import Record
 
 
@@ -44,14 +50,16 @@ class AccessRecheck:
 def check_secrets(facts: Facts, route: Route, port: int, wire: Wire) -> Route | None:
     """What `route` has become, if a Secret has a say in it. Raises Refusal if that no longer allows it."""
     alias = facts.table.get(route.alias)
-    if not alias or not (route.origin.secrets or alias.secrets or facts.table.followed(alias).secrets):
+    if not alias or not (
+        route.effective_alias.secrets or alias.secrets or facts.table.followed(alias).secrets
+    ):
         return None
-    origin = facts.table.origin(alias)  # a mistake in the Service may have cost it an annotation
-    if not route.target.tls and route.origin.mode is Mode.REENCRYPT:
+    effective = facts.table.effective_alias(alias)  # a mistake in the Service may have cost it an annotation
+    if not route.target.tls and route.effective_alias.mode is Mode.REENCRYPT:
         return None  # one of also-hosts, for which the client speaks for itself
-    if origin.mode is not Mode.REENCRYPT:
+    if effective.mode is not Mode.REENCRYPT:
         return None  # such an alias has no Secret
-    if origin.id != route.origin.id or not route.target.tls:
+    if effective.id != route.effective_alias.id or not route.target.tls:
         raise Refusal(Result.DENIED, "the alias has another origin or mode now, and a Secret")
     return present_route(facts, alias, port, wire)
 
@@ -60,8 +68,10 @@ def check_unread(facts: Facts, route: Route, now: Route | None) -> Reason | None
     """For a connection in which the ramp sees no requests. Raises Refusal, or returns what it would deny."""
     if now and now.credentials:
         raise Refusal(Result.DENIED, *NOT_HTTP)
-    if not bounded(facts, route.alias, route.origin.id):
+    if not inspects_requests(facts, route.alias, route.effective_alias.id):
         return None
-    if route.origin.secrets or enforced(facts, facts.table.get(route.alias) or route.origin):
+    if route.effective_alias.secrets or enforced(
+        facts, facts.table.get(route.alias) or route.effective_alias
+    ):
         raise Refusal(Result.DENIED, *UNREADABLE)
     return UNREADABLE

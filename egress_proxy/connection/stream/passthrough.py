@@ -3,7 +3,7 @@
 from egress_proxy.connection.connection import Connection
 from egress_proxy.connection.plan import Plan
 from egress_proxy.model.results import Outcome
-from egress_proxy.model.route import Wire
+from egress_proxy.model.routing.route import Wire
 
 
 async def carry(connection: Connection, plan: Plan) -> Outcome:

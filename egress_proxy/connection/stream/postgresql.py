@@ -8,9 +8,9 @@ from egress_proxy.connection.plan import Plan
 from egress_proxy.connection.routing.claims import TlsProbe
 from egress_proxy.connection.stream import reencrypt
 from egress_proxy.model import postgresql
-from egress_proxy.model.alias import Protocol
+from egress_proxy.model.aliases.alias import Protocol
 from egress_proxy.model.results import Outcome, Refusal, Result
-from egress_proxy.model.route import Route, Wire
+from egress_proxy.model.routing.route import Route, Wire
 
 _DIRECT = (postgresql.ALPN.encode(),)
 

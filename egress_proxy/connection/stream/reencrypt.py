@@ -18,7 +18,7 @@ from egress_proxy.connection.stream import http
 from egress_proxy.connection.upstream.connect import Upstream
 from egress_proxy.connection.upstream.pool import H2, HTTP1
 from egress_proxy.model.results import Outcome, Refusal, Result
-from egress_proxy.model.route import Wire
+from egress_proxy.model.routing.route import Wire
 
 MAX_ALPN = 64  # protocols offered on to a remote; real clients name a handful
 

@@ -9,9 +9,9 @@ from egress_proxy.connection.upstream.guard import AddressGuard
 from egress_proxy.connection.upstream.resolve import Resolver
 from egress_proxy.model.facts import spellings
 from egress_proxy.model.names import Endpoint
+from egress_proxy.model.policy.upstream_proxy import UpstreamProxy
 from egress_proxy.model.results import Refusal, Result
-from egress_proxy.model.target import Target
-from egress_proxy.model.upstream_proxy import UpstreamProxy
+from egress_proxy.model.routing.target import Target
 
 REMEMBERED = 16384  # targets
 

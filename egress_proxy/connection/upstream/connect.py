@@ -15,9 +15,9 @@ from egress_proxy.connection.upstream.resolve import Resolver
 from egress_proxy.connection.upstream.tcp import Dialer
 from egress_proxy.connection.upstream.tls import NothingInCommon, RemoteTls, ShortCutFailed
 from egress_proxy.connection.upstream.tunnel import CHECK, open_tunnel
+from egress_proxy.model.policy.upstream_proxy import UpstreamProxy
 from egress_proxy.model.results import Reason, Refusal, Result
-from egress_proxy.model.target import Target
-from egress_proxy.model.upstream_proxy import UpstreamProxy
+from egress_proxy.model.routing.target import Target
 
 DIAGNOSIS = 1.0  # seconds that a client waits for its refusal to be explained
 

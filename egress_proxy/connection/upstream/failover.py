@@ -6,9 +6,9 @@ from egress_proxy.connection.io.fibers import Interrupted, current_fiber
 from egress_proxy.connection.upstream.connect import Upstream
 from egress_proxy.connection.upstream.failures import Failures
 from egress_proxy.connection.upstream.race import Race
+from egress_proxy.model.policy.upstream_proxy import UpstreamProxy
 from egress_proxy.model.results import Refusal, Result
-from egress_proxy.model.target import Target
-from egress_proxy.model.upstream_proxy import UpstreamProxy
+from egress_proxy.model.routing.target import Target
 
 # Seconds before the next is tried as well: DNS, TCP and TLS to the far side of the world, with a lost packet.
 HEAD_START = 2.0

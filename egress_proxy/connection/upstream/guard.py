@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 
 from egress_proxy.model.facts import Facts
-from egress_proxy.model.guard import Address, parse_address
 from egress_proxy.model.names import fixed_address, is_cluster_name
+from egress_proxy.model.policy.guard import Address, parse_address
+from egress_proxy.model.policy.upstream_proxy import UpstreamProxy
 from egress_proxy.model.results import Reason
-from egress_proxy.model.target import Target
-from egress_proxy.model.upstream_proxy import UpstreamProxy
+from egress_proxy.model.routing.target import Target
 
 REMEMBERED = 16384  # verdicts
 

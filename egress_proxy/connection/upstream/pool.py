@@ -17,7 +17,7 @@ from egress_proxy.connection.upstream.failover import Failover
 from egress_proxy.connection.upstream.idle import Idle, IdleConnections
 from egress_proxy.connection.upstream.tls import REVERIFY
 from egress_proxy.model.results import Refusal, Result
-from egress_proxy.model.target import Target
+from egress_proxy.model.routing.target import Target
 
 MAX_AGE = 30.0  # seconds idle: under the minute that load balancers usually allow
 MARGIN = 1.0  # seconds ahead of the remote's own Keep-Alive timeout, for the trip and its coarse clock

@@ -13,8 +13,8 @@ from egress_proxy.connection.upstream.failures import Failures
 from egress_proxy.connection.upstream.port_range import PortRange, search_all_ports
 from egress_proxy.connection.upstream.ports import Ledger, Ports
 from egress_proxy.connection.upstream.race import Race
-from egress_proxy.model.guard import parse_address
 from egress_proxy.model.names import Endpoint, join_host_port
+from egress_proxy.model.policy.guard import parse_address
 from egress_proxy.model.results import Refusal, Result
 
 HEAD_START = 0.25  # seconds before the next address is tried as well (RFC 8305)

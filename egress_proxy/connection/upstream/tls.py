@@ -13,7 +13,7 @@ from egress_proxy.connection.io.socket import Socket
 from egress_proxy.connection.io.tls import RenegotiatingSession, Session, TlsSession
 from egress_proxy.model.names import AliasId
 from egress_proxy.model.results import Refusal, Result
-from egress_proxy.model.target import Target
+from egress_proxy.model.routing.target import Target
 
 MAX_CONTEXTS = 1024  # for aliases with roots or a certificate of their own
 MAX_SESSIONS = 2048  # each holds the remote's certificates

@@ -5,9 +5,9 @@ from http.client import responses
 
 from egress_proxy.connection.io.socket import Socket
 from egress_proxy.model.names import join_host_port
+from egress_proxy.model.policy.upstream_proxy import UpstreamProxy
 from egress_proxy.model.results import Refusal, Result
-from egress_proxy.model.target import Target
-from egress_proxy.model.upstream_proxy import UpstreamProxy
+from egress_proxy.model.routing.target import Target
 
 MAX_ANSWER = 16 << 10  # bytes of its head
 CHECK = "check --upstream-proxy"

@@ -13,7 +13,7 @@ from egress_proxy.connection.io.handshake_errors import describe
 from egress_proxy.connection.io.socket import Socket
 from egress_proxy.connection.upstream.tls import RemoteTls
 from egress_proxy.model.results import Result
-from egress_proxy.model.target import Target
+from egress_proxy.model.routing.target import Target
 from egress_proxy.ramp.explain.steps import Step, doubt
 
 LATE = 1.0  # seconds; in TLS 1.3 the remote judges our certificate a round trip after we have finished

@@ -12,8 +12,8 @@ from egress_proxy.connection.io.socket import Socket
 from egress_proxy.connection.io.tls import TlsSession
 from egress_proxy.model.names import quote
 from egress_proxy.model.results import Result
-from egress_proxy.model.secret_states import out_of_date
-from egress_proxy.model.target import Target
+from egress_proxy.model.routing.target import Target
+from egress_proxy.model.status.secret_states import out_of_date
 from egress_proxy.ramp.explain.handshake import Watcher, client_cert_step, late_refusal
 from egress_proxy.ramp.explain.steps import Step, doubt
 

@@ -9,11 +9,11 @@ from egress_proxy.connection.io.fibers import in_fiber
 from egress_proxy.connection.io.socket import Socket
 from egress_proxy.connection.upstream.connect import Connector, Upstream
 from egress_proxy.connection.upstream.postgresql import NoTls, ask_for_tls
-from egress_proxy.model.alias import Protocol
+from egress_proxy.model.aliases.alias import Protocol
 from egress_proxy.model.names import join_host_port
 from egress_proxy.model.results import Refusal, Result
-from egress_proxy.model.route import Route, Wire
-from egress_proxy.model.target import Target
+from egress_proxy.model.routing.route import Route, Wire
+from egress_proxy.model.routing.target import Target
 from egress_proxy.ramp.explain.handshake import WatchedTls, Watcher, client_cert_step, late_refusal
 from egress_proxy.ramp.explain.passthrough import passthrough_steps
 from egress_proxy.ramp.explain.steps import Question, Step, doubt, failed

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from egress_proxy.certs.contexts import Trust
 from egress_proxy.model.callers import Caller
 from egress_proxy.model.names import AliasId, Endpoint
+from egress_proxy.model.policy.upstream_proxy import UpstreamProxy
 from egress_proxy.model.results import Refusal, Result
-from egress_proxy.model.route import Wire
-from egress_proxy.model.upstream_proxy import UpstreamProxy
+from egress_proxy.model.routing.route import Wire
 from egress_proxy.sources.cluster.api import Json
 
 _CURES = {

@@ -12,15 +12,15 @@ from egress_proxy.connection.upstream.guard import AddressGuard
 from egress_proxy.connection.upstream.resolve import Resolver
 from egress_proxy.connection.upstream.tcp import Dialer
 from egress_proxy.connection.upstream.tls import RemoteTls
-from egress_proxy.model.access import denial
-from egress_proxy.model.alias import Mode, Protocol
-from egress_proxy.model.condition import NOT_CHECKED
+from egress_proxy.model.aliases.alias import Mode, Protocol
+from egress_proxy.model.aliases.settings import Settings
 from egress_proxy.model.facts import Facts, Kind
 from egress_proxy.model.names import AliasId
 from egress_proxy.model.results import Refusal, Result
-from egress_proxy.model.route import Route, Wire
-from egress_proxy.model.secret_states import stale_client_cert
-from egress_proxy.model.settings import Settings
+from egress_proxy.model.routing.access import denial
+from egress_proxy.model.routing.route import Route, Wire
+from egress_proxy.model.status.condition import NOT_CHECKED
+from egress_proxy.model.status.secret_states import stale_client_cert
 from egress_proxy.ramp.explain.remote import PATIENCE, remote_steps
 from egress_proxy.ramp.explain.request import request_step
 from egress_proxy.ramp.explain.steps import Question, Step, doubt, failed
@@ -72,7 +72,7 @@ class Walk:
             nursery.cancel_scope.cancel()
 
     def _lacks_cert(self, route: Route) -> bool:
-        return bool(route.origin.client_cert and not route.target.client_cert)
+        return bool(route.effective_alias.client_cert and not route.target.client_cert)
 
     def _proxy(self) -> Step | None:
         """Only an HTTPS client reads HTTPS_PROXY."""
@@ -87,7 +87,7 @@ class Walk:
 
     def _reported(self, route: Route) -> Iterator[Step]:
         """What the ramp's routing does not show."""
-        condition, origin = self._reports.condition(route.alias), route.origin
+        condition, effective = self._reports.condition(route.alias), route.effective_alias
         reason, message = condition or ("", "")
         if reason == "NoRamp" and self._question.ramp not in self._facts.inside:
             yield failed("status", Refusal(Result.CONNECT_FAILED, message, "install the chart"))
@@ -97,12 +97,12 @@ class Walk:
             cure = "move the alias to another namespace, or rotate the CA for this cluster domain"
             cure = "restore the CA's Secret; see docs/operate/ca.md" if reason == "NoCA" else cure
             yield failed("status", Refusal(Result.NO_CERTIFICATE, message, cure))
-        if cause := stale_client_cert(self._facts, origin):
+        if cause := stale_client_cert(self._facts, effective):
             yield failed("secret", Refusal(Result.CONNECT_FAILED, *cause))
-        elif origin.secrets & self._reports.unchecked and reason in ("BadAlias", "ClientCertExpired"):
+        elif effective.secrets & self._reports.unchecked and reason in ("BadAlias", "ClientCertExpired"):
             result = Result.BAD_ALIAS if reason == "BadAlias" else Result.CONNECT_FAILED
             yield failed("secret", Refusal(result, message, "correct the Secret, or its grant"))
-        elif self._reports.doubts_secrets(origin):
+        elif self._reports.doubts_secrets(effective):
             yield doubt("secret", f"{NOT_CHECKED}: these are not the ramp's rights", "run explain in a ramp")
 
     def _route(self, by_connect: bool) -> Route | None:
@@ -158,19 +158,19 @@ class Walk:
         return Step("policy", True, f"would deny: {route.would_deny}" if route.would_deny else "allowed")
 
     def _requests(self, route: Route, request: Step | None) -> Iterator[Step]:
-        facts, origin, question = self._facts, route.origin, self._question
+        facts, effective, question = self._facts, route.effective_alias, self._question
         namespaces = (
             route.alias.namespace,
-            origin.id.namespace,
+            effective.id.namespace,
             question.caller.scope.namespace if question.caller else "",
         )
-        if settings := str(Settings.of(origin, facts.policy.logs_requests(*namespaces))):
+        if settings := str(Settings.of(effective, facts.policy.logs_requests(*namespaces))):
             yield Step("settings", True, settings)
         if request:
             yield request
-        elif origin.allow_requests:
+        elif effective.allow_requests:
             yield Step("request", None, "give --method and --path to judge one")
-        if rate := origin.rate_limit:
+        if rate := effective.rate_limit:
             share = f"{rate.requests / facts.ramp_count:g}/{rate.unit}"
             yield Step(
                 "rate", True, f"{share} for each ready ramp Pod, of which there are {facts.ramp_count}"

@@ -8,7 +8,7 @@ from egress_proxy.connection.upstream.resolve import Resolver
 from egress_proxy.model.facts import Facts
 from egress_proxy.model.names import parse_long_name
 from egress_proxy.model.results import Refusal, Result
-from egress_proxy.model.steering import NDOTS, autopath_probe, first_question, leads_to
+from egress_proxy.model.status.steering import NDOTS, autopath_probe, first_question, leads_to
 from egress_proxy.ramp.explain.steps import Question, Step, doubt
 
 _RECREATE = "recreate the Pod, which is given its hostAliases only as it is made"

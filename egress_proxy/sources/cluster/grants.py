@@ -1,6 +1,6 @@
 """What the API server says of who somebody is, and of what they may read."""
 
-from egress_proxy.model.secrets import SecretId
+from egress_proxy.model.secrets.secret import SecretId
 from egress_proxy.sources.cluster.api import Api, ApiError, Json
 
 _ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"

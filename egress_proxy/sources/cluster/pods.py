@@ -5,9 +5,9 @@ from functools import lru_cache
 from sys import intern
 from typing import TypedDict
 
+from egress_proxy.model.aliases.service import our_annotations
 from egress_proxy.model.callers import Pod, PodId, parse_links
-from egress_proxy.model.guard import parse_address
-from egress_proxy.model.service import our_annotations
+from egress_proxy.model.policy.guard import parse_address
 from egress_proxy.sources.cluster.api import Api, Json
 from egress_proxy.sources.cluster.watch import Watch
 from egress_proxy.sources.mirror import Mirror

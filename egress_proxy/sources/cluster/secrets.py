@@ -11,10 +11,10 @@ from typing import Any
 import structlog
 import trio
 
-from egress_proxy.model.alias import Alias
+from egress_proxy.model.aliases.alias import Alias
 from egress_proxy.model.facts import Kind
 from egress_proxy.model.names import AliasId
-from egress_proxy.model.secrets import Secret, SecretId, missing, not_granted
+from egress_proxy.model.secrets.secret import Secret, SecretId, missing, not_granted
 from egress_proxy.sources.cluster.api import Api, ApiError, in_thread
 from egress_proxy.sources.secrets import digest_secret
 

@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-from egress_proxy.model.alias import Alias
-from egress_proxy.model.condition import Condition
+from egress_proxy.model.aliases.alias import Alias
+from egress_proxy.model.aliases.misplaced import read_alias
+from egress_proxy.model.aliases.service import is_alias, our_annotations
 from egress_proxy.model.facts import Inside
-from egress_proxy.model.misplaced import read_alias
 from egress_proxy.model.names import AliasId, is_address
-from egress_proxy.model.service import is_alias, our_annotations
+from egress_proxy.model.status.condition import Condition
 from egress_proxy.sources.cluster.api import Json
 
 SERVICES = "/api/v1/services"

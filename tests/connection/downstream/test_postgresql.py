@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from egress_proxy.connection.downstream.detect import Detector
 from egress_proxy.connection.upstream.postgresql import ask_for_tls
 from egress_proxy.model import postgresql
-from egress_proxy.model.alias import Protocol
+from egress_proxy.model.aliases.alias import Protocol
 from egress_proxy.model.results import Refusal, Result
-from egress_proxy.model.route import Wire
+from egress_proxy.model.routing.route import Wire
 from tests.support.hellos import client_hello
 
 

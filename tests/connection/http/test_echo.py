@@ -16,8 +16,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from egress_proxy.connection.http import echo
-from egress_proxy.model.credentials import BASIC_AUTH, parse_credentials
 from egress_proxy.model.results import Result
+from egress_proxy.model.secrets.credentials import BASIC_AUTH, parse_credentials
 from tests.connection.http import test_http1, test_http2
 from tests.connection.http.test_http1 import GET, feed
 from tests.connection.http.test_http2 import pieces

@@ -20,11 +20,11 @@ from egress_proxy.connection.http.codec.syntax import MAX_HEAD
 from egress_proxy.connection.http.exchange import Exchange
 from egress_proxy.connection.http.http2 import Http2
 from egress_proxy.connection.relay.rewriter import Progress
-from egress_proxy.model.alias import Alias
+from egress_proxy.model.aliases.alias import Alias
 from egress_proxy.model.names import AliasId
 from egress_proxy.model.results import Result
-from egress_proxy.model.route import Route
-from egress_proxy.model.target import Target
+from egress_proxy.model.routing.route import Route
+from egress_proxy.model.routing.target import Target
 from egress_proxy.report.requests import RequestStats
 
 ALIAS, REMOTE = b"pay.shop.svc", b"api.example.com"

@@ -7,7 +7,7 @@ import pytest
 from egress_proxy.connection.routing.buckets import Buckets
 
 from egress_proxy.certs.contexts import memory_file
-from egress_proxy.model.rate import parse_rate
+from egress_proxy.model.aliases.rate import parse_rate
 
 
 class Bench:

@@ -7,7 +7,7 @@ import struct
 from collections.abc import Callable
 from time import monotonic
 
-from egress_proxy.model.rate import Share
+from egress_proxy.model.aliases.rate import Share
 
 _BUCKET = struct.Struct("dd")  # tokens spent, and when; so one that was never written is full
 BUCKETS = 1 << 24  # only address space; a number is reused after this many limited aliases have been made

@@ -5,10 +5,10 @@ from egress_proxy.connection.http.codec.syntax import bad_request, host_in
 from egress_proxy.connection.http.exchange import Exchange, Filter, Reply
 from egress_proxy.connection.http.filters.site import Site
 from egress_proxy.connection.http.screen import Keys
-from egress_proxy.model.credentials import ECHOES, ECHOING, Credentials
 from egress_proxy.model.names import covers
 from egress_proxy.model.results import Result
-from egress_proxy.model.secrets import SecretId
+from egress_proxy.model.secrets.credentials import ECHOES, ECHOING, Credentials
+from egress_proxy.model.secrets.secret import SecretId
 
 _HOP_BY_HOP = FieldNames([b"connection", b"proxy-connection"])
 
@@ -41,8 +41,13 @@ def make(site: Site) -> Filter | None:
     route, shared = site.route, site.shared
     if not route.credentials:
         return None
-    secret = shared.facts.secrets[SecretId(route.origin.id.namespace, route.origin.credentials or "")]
-    key = route.credentials, secret.patterns(route.target.port) if route.origin.preserve_host else None
+    secret = shared.facts.secrets[
+        SecretId(route.effective_alias.id.namespace, route.effective_alias.credentials or "")
+    ]
+    key = (
+        route.credentials,
+        secret.patterns(route.target.port) if route.effective_alias.preserve_host else None,
+    )
     if key not in shared.prepared:
         shared.prepared[key] = HeaderKeys(*key)
     made: Filter = shared.prepared[key]

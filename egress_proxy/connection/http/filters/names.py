@@ -13,7 +13,7 @@ from egress_proxy.connection.http.codec.syntax import bad_request, host_in
 from egress_proxy.connection.http.exchange import Exchange, Filter
 from egress_proxy.connection.http.filters.site import Site
 from egress_proxy.model.names import is_host_name, join_host_port, normalise, patterns_for
-from egress_proxy.model.target import Target
+from egress_proxy.model.routing.target import Target
 
 IN_REQUESTS = FieldNames([b"origin", b"referer", b"destination"])
 IN_RESPONSES = FieldNames(
@@ -43,7 +43,7 @@ class Names(Filter):
     def __init__(self, site: Site) -> None:
         self._site, self._target = site, site.route.target
         self._dialled = self._checked = join_host_port(site.name, site.port, 443 if site.tls else 80).encode()
-        self._host = None if site.route.origin.preserve_host else self._target.authority.encode()
+        self._host = None if site.route.effective_alias.preserve_host else self._target.authority.encode()
 
     def on_request(self, exchange: Exchange) -> None:
         request = exchange.request

@@ -5,7 +5,7 @@ import math
 from egress_proxy.connection.http.exchange import Exchange, Filter, Reply
 from egress_proxy.connection.http.filters.buckets import Buckets
 from egress_proxy.connection.http.filters.site import Site
-from egress_proxy.model.rate import Share
+from egress_proxy.model.aliases.rate import Share
 from egress_proxy.model.results import Result
 
 
@@ -20,7 +20,7 @@ class RateLimit(Filter):
 
 
 def make(site: Site) -> RateLimit | None:
-    alias, facts, buckets = site.route.origin, site.shared.facts, site.shared.buckets
+    alias, facts, buckets = site.route.effective_alias, site.shared.facts, site.shared.buckets
     if not (alias.rate_limit and buckets):
         return None
     cause = f"{alias.id} is at its egress-proxy/rate-limit, {alias.rate_limit}"

@@ -5,9 +5,9 @@ from itertools import product
 from egress_proxy.connection.http.codec.message import FieldNames
 from egress_proxy.connection.http.exchange import Exchange, Filter, Reply
 from egress_proxy.connection.http.filters.site import Site
-from egress_proxy.model.access import enforced
+from egress_proxy.model.aliases.rules import forbids
 from egress_proxy.model.results import Reason, Result
-from egress_proxy.model.rules import forbids
+from egress_proxy.model.routing.access import enforced
 
 
 def _spellings(name: bytes) -> list[bytes]:
@@ -25,9 +25,9 @@ _OVERRIDDEN = Reason("a header overrides the request's method or path", "send it
 class RequestRules(Filter):
     def __init__(self, site: Site) -> None:
         facts, route = site.shared.facts, site.route
-        self._rules = route.origin.allow_requests
-        self._enforced = enforced(facts, route.origin)
-        namespaces = route.alias.namespace, route.origin.id.namespace
+        self._rules = route.effective_alias.allow_requests
+        self._enforced = enforced(facts, route.effective_alias)
+        namespaces = route.alias.namespace, route.effective_alias.id.namespace
         self._shows_paths = site.shared.rehearsal or facts.policy.logs_requests(*namespaces)
 
     def on_request(self, exchange: Exchange) -> Reply | None:
@@ -44,4 +44,4 @@ class RequestRules(Filter):
 
 
 def make(site: Site) -> RequestRules | None:
-    return RequestRules(site) if site.route.origin.allow_requests else None
+    return RequestRules(site) if site.route.effective_alias.allow_requests else None

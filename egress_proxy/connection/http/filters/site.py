@@ -6,7 +6,7 @@ from typing import Any
 
 from egress_proxy.connection.http.filters.buckets import Buckets
 from egress_proxy.model.facts import Facts
-from egress_proxy.model.route import Route
+from egress_proxy.model.routing.route import Route
 
 
 @dataclass(frozen=True)
@@ -37,5 +37,5 @@ class Site:
     def logs_requests(self) -> bool:
         route = self.route
         return self.shared.facts.policy.logs_requests(
-            route.alias.namespace, route.origin.id.namespace, self.namespace
+            route.alias.namespace, route.effective_alias.id.namespace, self.namespace
         )

@@ -1,0 +1,41 @@
+"""How an alias treats requests, as `check`, `aliases`, `explain` and its status show it."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
+
+from egress_proxy.model.aliases.alias import Alias
+from egress_proxy.model.aliases.annotations import ANNOTATIONS, DEFAULTS, Annotation
+
+_SHOWN = sorted(
+    ((row.shown, row) for row in ANNOTATIONS.values() if row.shown), key=lambda pair: pair[0].position
+)
+
+
+class Settings(NamedTuple):
+    values: Mapping[str, Any]  # as `aliases -o json` prints them
+
+    @classmethod
+    def of(cls, alias: Alias, log_requests: bool = False) -> Self:
+        values = {_json_key(row): shown.as_json(row.value(alias)) for shown, row in _SHOWN}
+        return cls(values | {"log_requests": log_requests})
+
+    def __str__(self) -> str:
+        """Lists the settings that are not at their defaults, spelt as they are set."""
+        parts = []
+        for shown, row in _SHOWN:
+            value = self.values[_json_key(row)]
+            if value != shown.as_json(row.value(DEFAULTS)):
+                parts.append(f"{row.name}: {_as_text(value)}")
+        if self.values["log_requests"]:
+            parts.append("logRequests: true")
+        return "; ".join(parts)
+
+
+def _json_key(row: Annotation) -> str:
+    return row.name.replace("-", "_")
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return ", ".join(value) if isinstance(value, tuple) else str(value)

@@ -1,0 +1,1 @@
+"""What the administrator allows: the policy file, the address guard and the upstream proxy."""

@@ -1,0 +1,1 @@
+"""Who may use which alias, and where a connection to it goes."""

@@ -1,0 +1,1 @@
+"""What a Secret holds for an alias, and which hosts it may go to."""

@@ -1,0 +1,24 @@
+"""How an alias would fare if it were applied, as far as that takes nothing of any tenant's."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from egress_proxy.model.aliases.alias import Alias
+from egress_proxy.model.facts import Facts, Inside, Kind
+from egress_proxy.model.names import AliasId
+from egress_proxy.model.status.readiness import readiness
+
+
+def problem_alone(
+    alias: Alias, domains: Sequence[str], ramp: AliasId, service: Inside | None = None
+) -> str | None:
+    """Finds a problem that no other alias or policy could mend. With `service`, it checks ports too."""
+    facts = Facts(domains, has_pods=True)
+    facts.reads_secrets = False
+    facts.put(Kind.SERVICE, ramp, service)
+    if (imported := facts.table.imported(alias)) and imported != ramp:
+        facts.put(Kind.SERVICE, imported, Alias(imported, target="remote.invalid", allow_namespaces=("*",)))
+    alias = replace(alias, remote_ca=None, stated=frozenset())
+    facts.put(Kind.SERVICE, alias.id, alias)
+    verdict = readiness(facts, alias, ramp if service else None)
+    return None if verdict.ready or verdict.reason == "AddressDenied" else verdict.message

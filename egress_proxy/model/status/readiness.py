@@ -1,0 +1,128 @@
+"""Whether an alias can be expected to work, in words for its owner."""
+
+from textwrap import shorten
+from typing import NamedTuple
+
+from egress_proxy.model.aliases.alias import Alias, Mode, Port, Protocol
+from egress_proxy.model.aliases.settings import Settings
+from egress_proxy.model.facts import Facts, Inside
+from egress_proxy.model.names import LABEL, AliasId, fixed_address
+from egress_proxy.model.results import Reason
+from egress_proxy.model.routing.access import captures, claimants, contenders, enforced, import_denial
+from egress_proxy.model.status.secret_states import stale_client_cert
+
+MAX_MESSAGE = 1000  # characters; an Event holds 1 KiB
+
+
+class Readiness(NamedTuple):
+    reason: str
+    message: str
+
+    @property
+    def ready(self) -> bool:
+        return self.reason == "Ready"
+
+    def noting(self, note: str) -> "Readiness":
+        """The note is never what is cut off."""
+        return self._replace(message=f"{shorten(self.message, MAX_MESSAGE - len(note) - 2)}; {note}")
+
+
+def _is_readable(effective: Alias, port: Port) -> bool:
+    return port.protocol in (None, Protocol.HTTP) and (effective.mode is Mode.REENCRYPT or port.number != 443)
+
+
+def readiness(facts: Facts, alias: Alias, ramp: AliasId | None = None) -> Readiness:
+    """Judges the alias without any DNS look-up. `ramp` is its Service, if that is known."""
+    imported, enforce = facts.table.imported(alias), enforced(facts, alias)
+    if imported and imported.namespace != alias.id.namespace and facts.identifies and enforce:
+        # One answer whether it is closed or missing, as on the wire.
+        absent = not (alias.problem or facts.table.get(imported) or imported in facts.inside)
+        if import_denial(facts, alias) or (absent and ramp):
+            return Readiness(
+                "NotGranted",
+                f"no alias {imported} is open to {alias.id.namespace}; that needs its "
+                "egress-proxy/allow-namespaces, and the policy's crossNamespace or exportsTo",
+            )
+    if problem := facts.problem(alias):
+        return Readiness("BadAlias", problem)
+    effective = facts.table.effective_alias(alias)
+    if cause := stale_client_cert(facts, effective):
+        return Readiness("ClientCertExpired", str(cause))
+    for host in (*effective.remote_names, *effective.also_hosts):
+        if enforce and (cause := facts.policy.forbids(effective.id.namespace, host)):
+            return Readiness("HostDenied", str(cause))
+    if (
+        (effective.credentials or (effective.inspects_requests and enforce))
+        and effective.ports
+        and not any(_is_readable(effective, port) for port in effective.ports)
+    ):
+        return Readiness(
+            "Unreadable",
+            f"its {'credentials' if effective.credentials else 'bounds'} refuse what the ramp cannot read "
+            "as HTTP, and that is every port; set egress-proxy/mode to reencrypt, and an HTTP appProtocol",
+        )
+    for port in effective.ports:
+        if conflict := _claim_conflict(facts, alias, port.number):
+            return Readiness("ClaimConflict", f"{conflict}; give one of them another port, with a targetPort")
+    if ramp:
+        if not (service := facts.inside.get(ramp)):
+            return Readiness("NoRamp", f"the ramp's Service, {ramp}, does not exist")
+        if cause := closed_address(facts, effective, effective.target):
+            return Readiness("AddressDenied", str(cause))
+        if verdict := unexposed(alias, effective, service):
+            return verdict
+    message = f"{effective.mode} to {effective.target}"
+    if settings := str(
+        Settings.of(effective, facts.policy.logs_requests(alias.id.namespace, effective.id.namespace))
+    ):
+        message = shorten(f"{message}; {settings}", MAX_MESSAGE)
+    verdict = Readiness("Ready", message)
+    if effective.mode is Mode.PASSTHROUGH:
+        own = alias.id.long_names(())[0]
+        verdict = verdict.noting(
+            f"a TLS client must call it as {effective.target}, unless the remote's certificate covers {own}"
+        )
+    if ramp and (missing := _missing_ports(effective, facts.inside[ramp])):
+        verdict = verdict.noting(f"port {missing[0]} is reached only by CONNECT")
+    return verdict
+
+
+def closed_address(facts: Facts, effective: Alias, host: str) -> Reason | None:
+    """What the address guard would say of one of the alias's hosts, where that takes no look-up."""
+    address = fixed_address(host)
+    return facts.guard(effective.id.namespace, address) if address else None
+
+
+def _claim_conflict(facts: Facts, alias: Alias, port: int) -> str | None:
+    for other in claimants(facts, port, alias.id.namespace):
+        if alias.claim_ports and other.id != alias.id:
+            return f"{other.id} claims port {port} too, so neither gets it"
+        if captures(facts, other, alias, port):
+            return f"{other.id} claims port {port}, so a client that sends no name is refused"
+    if alias.claim_ports and (others := contenders(facts, alias, port)):
+        return f"{others[0].id} lists port {port} too, so a client that sends no name is refused"
+    return None
+
+
+def _missing_ports(effective: Alias, ramp: Inside) -> list[int]:
+    return [port.number for port in effective.ports if port.number not in ramp.ports]
+
+
+def takes_connect(alias: Alias, effective: Alias, ramp: Inside) -> bool:
+    """Whether it is meant for clients that name its remote in a CONNECT, which needs no DNS and no port."""
+    proxied = (
+        all(port.protocol in (None, Protocol.HTTP) for port in effective.ports) and not alias.claim_ports
+    )
+    fits_external_name = all(map(LABEL.fullmatch, alias.target.split(".")))
+    by_real_name = alias.external_name == alias.target or not fits_external_name
+    return bool(ramp.connect_port) and effective.mode is Mode.PASSTHROUGH and by_real_name and proxied
+
+
+def unexposed(alias: Alias, effective: Alias, ramp: Inside) -> Readiness | None:
+    if not (missing := _missing_ports(effective, ramp)) or takes_connect(alias, effective, ramp):
+        return None
+    return Readiness(
+        "PortNotExposed",
+        f"the ramp does not expose port {missing[0]}, only {', '.join(map(str, ramp.ports))}; "
+        "use one of those with a targetPort, or have it added to the chart's ports",
+    )

@@ -7,7 +7,7 @@ import trio
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from egress_proxy.connection.downstream.detect import Detector
+from egress_proxy.connection.downstream.detect import Opening
 from egress_proxy.connection.upstream.postgresql import ask_for_tls
 from egress_proxy.model import postgresql
 from egress_proxy.model.aliases.alias import Protocol
@@ -45,7 +45,7 @@ class Peer:
 
 
 def read(peer, claimed):
-    detector = Detector(peer)
+    detector = Opening(peer)
     trio.run(detector.read, 5432, claimed)
     return detector
 

@@ -7,7 +7,7 @@ import pytest
 import trio
 import trio.testing
 
-from egress_proxy.connection.io.fibers import Fiber, Interrupted, current_tenant, in_trio
+from egress_proxy.connection.io.fibers import Fiber, Interrupted, current_tenant, in_trio, move_on_after
 from egress_proxy.connection.io.poller import Poller
 from egress_proxy.connection.io.socket import Socket
 from egress_proxy.connection.upstream.resolve import Resolver
@@ -70,23 +70,41 @@ async def test_a_step_in_trio_returns_raises_and_keeps_the_tenant(fiber, ends):
 async def test_once_cancelled_every_wait_raises(fiber, ends, waiting_in):
     first = ends[0].receive if waiting_in == "the poller" else in_trio(trio.sleep_forever)
     results = start(fiber, first, ends[0].receive, in_trio(trio.sleep_forever))
-    fiber.cancel()
+    fiber.cancel(None)
     assert await results() == [Interrupted] * 3
 
 
 async def test_what_a_step_made_as_it_was_cancelled_is_not_lost(fiber):
     @in_trio
     async def connect():
-        fiber.cancel()
+        fiber.cancel(None)
         return "a socket"
 
     assert await start(fiber, connect, connect)() == ["a socket", Interrupted]
 
 
 async def test_a_fiber_that_is_cancelled_in_its_queue_still_runs_to_clean_up(fiber, ends):
-    fiber.cancel()
+    fiber.cancel(None)
     await trio.sleep(0.05)
     assert await start(fiber, ends[0].receive)() == [Interrupted]
+
+
+async def test_a_time_limit_ends_only_its_own_block(fiber, ends):
+    async def nested():
+        with move_on_after(0.002):
+            with move_on_after(PATIENCE):
+                await ends[0].receive()
+            return "the inner one caught it"
+        ends[1].send(b"late")
+        return await ends[0].receive()
+
+    assert await start(fiber, nested)() == [b"late"]
+
+
+async def test_a_deadline_that_is_set_again_replaces_the_last(fiber, ends):
+    fiber.set_deadline(0.001, "first")
+    fiber.set_deadline(0.01, "second")
+    assert (await start(fiber, ends[0].receive)(), fiber.cancelled) == ([Interrupted], ("second",))
 
 
 async def test_calling_trio_directly_is_an_error_and_not_a_hang(fiber):

@@ -38,7 +38,7 @@ async def carry(nursery):
     nursery.start_soon(poller.replace_trios_wait)
 
     async def run(sockets, rewriter, endings):
-        endings.send_nowait(await outcome.acapture(relay.carry, *sockets, rewriter))
+        endings.send_nowait(await outcome.acapture(relay.carry, flow_between(*sockets, rewriter)))
 
     async def start(rewriter=None, sessions=(None, None), pair=lambda: socket.socketpair(type=NONBLOCKING)):
         pairs = [pair(), pair()]
@@ -72,7 +72,13 @@ async def passes(writer, reader, data):
 
 
 def rewriter(up):
-    return SimpleNamespace(up=up, down=bytes, needs_attention=False, may_redial=False, reusable=False)
+    return SimpleNamespace(up=up, needs_attention=False)
+
+
+def flow_between(client, remote, rewriter=None):
+    (flow := Flow(client, rewriter)).attach(remote)
+    client.rewrite = rewriter and rewriter.up
+    return flow
 
 
 async def test_the_compiled_part_does_the_forwarding_unless_it_is_turned_off(carry, monkeypatch):
@@ -131,7 +137,7 @@ async def test_other_threads_run_while_the_relay_is_never_idle(nursery):
             for _ in range(32):  # in each, one byte goes round and round
                 ends = [stack.enter_context(end) for end in socket.socketpair(type=NONBLOCKING)]
                 ends[0].send(b"x")
-                flows.start_soon(relay.carry, *(Socket(poller, end, "") for end in ends), None, False)
+                flows.start_soon(relay.carry, flow_between(*(Socket(poller, end, "") for end in ends)))
             await trio.to_thread.run_sync(
                 lambda: [time.sleep(1e-4) for _ in range(1000)], abandon_on_cancel=True
             )

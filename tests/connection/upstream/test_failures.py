@@ -4,6 +4,8 @@ from contextlib import closing
 
 import pytest
 
+from egress_proxy.connection.io.fibers import in_fiber
+from egress_proxy.model.names import Endpoint
 from egress_proxy.connection.io.poller import Poller
 from egress_proxy.connection.upstream import failures
 from egress_proxy.connection.upstream.failures import MAX_FAILURES, MEMORY, Failures
@@ -26,7 +28,7 @@ async def dial(nursery):
     dialer = Dialer(poller)
 
     async def dial(port):
-        with closing(await dialer.dial(BOTH, port)) as remote:
+        with closing(await in_fiber(poller, dialer.dial([Endpoint(each, port) for each in BOTH]))) as remote:
             return remote.address
 
     return dial
@@ -34,19 +36,19 @@ async def dial(nursery):
 
 def test_one_connection_tries_an_address_again_later(clock):
     memory = Failures()
-    memory.add(FIRST, 80)
-    assert (memory.order(BOTH, 80), memory.order(BOTH, 443)) == ([SECOND, FIRST], BOTH)
+    memory.add(FIRST)
+    assert memory.order(BOTH) == [SECOND, FIRST]
     clock[0] += MEMORY
-    assert memory.order(BOTH, 80) == BOTH
-    memory.trying(FIRST, 80)
-    assert memory.order(BOTH, 80) == [SECOND, FIRST]
+    assert memory.order(BOTH) == BOTH
+    memory.trying(FIRST)
+    assert memory.order(BOTH) == [SECOND, FIRST]
 
 
 def test_the_oldest_failure_makes_room():
     memory = Failures()
-    for port in range(MAX_FAILURES + 1):
-        memory.add(FIRST, port)
-    assert (memory.order(BOTH, 0), memory.order(BOTH, 1)) == (BOTH, [SECOND, FIRST])
+    for number in range(MAX_FAILURES + 1):
+        memory.add(number)
+    assert (memory.order([0, "other"]), memory.order([1, "other"])) == ([0, "other"], ["other", 1])
 
 
 async def test_a_mended_address_gets_its_place_back(clock, dial):

@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from egress_proxy.connection.routing.buckets import Buckets
+from egress_proxy.connection.http.filters.buckets import Buckets
 
 from egress_proxy.certs.contexts import memory_file
 from egress_proxy.model.aliases.rate import parse_rate
@@ -55,7 +55,7 @@ def test_buckets_are_apart(bench):
 
 def test_processes_that_race_get_exactly_the_burst_between_them(bench):
     script = f"""
-from egress_proxy.connection.routing.buckets import Buckets, Share
+from egress_proxy.connection.http.filters.buckets import Buckets, Share
 buckets = Buckets({bench.descriptor}, lambda: 1)
 print(flush=True), input()
 print(sum(not buckets.take(0, Share(1, 30_000)) for _ in range(20_000)))

@@ -30,8 +30,8 @@ def proxy(lab, remote):
         service("shop/passthrough", {443: remote.port}),
         service("shop/postgresql", {443: remote.port}, app_protocol="postgresql"),
         reencrypt("shop/opaque", {443: remote.port}, app_protocol="opaque"),
-        reencrypt("shop/http", {443: remote.port}),
-        reencrypt("shop/lifted", {80: remote.port}),
+        reencrypt("shop/http", {443: remote.port}, pool="false"),  # the tests accept each connection by hand
+        reencrypt("shop/lifted", {80: remote.port}, pool="false"),
     )
 
 

@@ -48,9 +48,10 @@ def aliases(lab, remote):
         service("shop/passthrough", {443: remote.port}),
         reencrypt("shop/opaque", {443: remote.port}, app_protocol="opaque"),
         reencrypt("shop/http", {443: remote.port}, pool="false"),
-        reencrypt("shop/h2", {80: lab.add(Remote(alpn=["h2"])).port}),
+        reencrypt("shop/h2", {80: lab.add(Remote(alpn=["h2"])).port}, pool="false"),
         reencrypt("shop/untrusted", {443: lab.add(Remote(ca=trustme.CA())).port}),
         reencrypt("shop/dead", {443: lab.add(DeadPort()).port}),
+        reencrypt("shop/raced", {443: lab.add(DeadPort()).port}, fallbacks="other.remote.test"),
         reencrypt("shop/nameless", {443: remote.port}, "missing.invalid"),
     ]
 
@@ -78,8 +79,12 @@ def held(proxy):
     return proxy.wait_for_event("census", taken + 1)["held"]
 
 
-def exchange(client, server, name):
-    client.send(request(name))
+def asking(proxy, name):
+    (client := connect_tls(proxy, name)).send(request(name))
+    return client
+
+
+def exchange(client, server):
     server.read_head()
     server.send(response(b"hello"))
     assert read_message(client).body == b"hello"
@@ -112,16 +117,22 @@ ENDINGS = {
 @pytest.mark.parametrize("path", ["passthrough", "opaque", "http"])
 def test_a_relayed_connection_is_freed(proxy, remote, path, ending):
     name = f"{path}.shop.svc"
-    with connect_tls(proxy, name) as client, remote.accept() as server:
-        exchange(client, server, name)
+    with asking(proxy, name) as client, remote.accept() as server:
+        exchange(client, server)
         assert "Connection" in held(proxy)
         ENDINGS[ending](client, server)
     proxy.logged(client)
 
 
-@pytest.mark.parametrize("alias", ["untrusted", "dead", "nameless", "unknown"])
-def test_a_refused_connection_is_freed(proxy, alias):
-    assert refusal(proxy, f"{alias}.shop.svc")["result"] != "ok"
+@pytest.mark.parametrize("alias", ["untrusted", "dead", "nameless", "raced"])
+def test_a_connection_whose_remote_failed_is_freed(proxy, alias):
+    with asking(proxy, f"{alias}.shop.svc") as client:
+        assert read_message(client).status == 502
+    assert proxy.logged(client)["result"] != "ok"
+
+
+def test_a_refused_connection_is_freed(proxy):
+    assert refusal(proxy, "unknown.shop.svc")["result"] == "unknown_alias"
 
 
 @pytest.mark.parametrize("fault", [b"", b"\0\0\1\1\4\0\0\0\3\xff"], ids=["none", "a bad block"])
@@ -141,8 +152,8 @@ def test_a_client_that_rejects_our_leaf_is_freed(proxy, lab):
 
 
 def test_a_connection_that_was_open_during_an_edit_is_freed(proxy, remote, aliases):
-    with connect_tls(proxy, "http.shop.svc") as client, remote.accept() as server:
-        exchange(client, server, "http.shop.svc")
+    with asking(proxy, "http.shop.svc") as client, remote.accept() as server:
+        exchange(client, server)
         with connect_tls(proxy, "opaque.shop.svc") as withdrawn, remote.accept():
             kept = [alias for alias in aliases if alias["metadata"]["name"] != "opaque"]
             write_manifests(proxy.folder / "aliases.yaml", *kept)

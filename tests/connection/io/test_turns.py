@@ -94,7 +94,7 @@ async def test_a_crowd_that_wakes_at_once_goes_on_a_few_at_a_time(nursery):
 def test_reads_shrink_while_they_are_slow_to_work_through(ready_socket):
     class Slow:
         def ready(self, source, events):
-            sizes.append(len(source._read()))
+            sizes.append(len(source.read()))
             time.sleep(2 * poller_module.LONG_READ)
 
     poller, sizes = Poller(), []

@@ -118,7 +118,7 @@ def _plan(modes: Sequence[str], workloads: Sequence[str]) -> Plan:
 
 def _run(lab: Lab, plan: Plan, peers: Mapping[Peer, Program], setup: Setup) -> Iterator[Cell]:
     modes = list(dict.fromkeys(mode for mode, _ in plan))
-    remote = start_remote(lab, dns_name(Mode.PASSTHROUGH))
+    remote = start_remote(lab, dns_name(Mode.PASSTHROUGH), named=True)
     proxies = {
         pool: [*start_ours(lab, remote, modes, pool), *start_peers(lab, remote, modes, peers, pool)]
         for pool in {workload.may_reuse for _, workload in plan}

@@ -25,7 +25,7 @@ BOUNDS = {"egress-proxy/allow-requests": "GET /small", "egress-proxy/rate-limit"
 
 
 def run(lab: Lab, rounds: int, seconds: int) -> Iterator[Figure]:
-    remote, mode = start_remote(lab), Mode.HTTP
+    remote, mode = start_remote(lab, named=True), Mode.HTTP
     plain = start_ramp(lab, remote, [service(mode.value, mode, remote)], name="plain")
     alias = service(mode.value, mode, remote, BOUNDS | {"egress-proxy/credentials": "token"})
     aliases, policy = [alias, token_secret("token")], POLICY | {"logRequests": True}

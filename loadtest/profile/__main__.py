@@ -24,13 +24,14 @@ from loadtest.support.load import WORKLOADS, Target, generate
 from loadtest.support.measure import SETTLE
 from loadtest.support.programs import from_debian
 from loadtest.support.ramp import NO_POOL, Mode, Ramp, dns_name, service, start_ramp
-from loadtest.support.remote import start_remote
+from loadtest.support.remote import FALLBACK_NAME, start_remote
 
 RECORDED = Path(__file__).with_name("bytecodes.json")
 ALLOWED = 1.1
 NOISE = 25  # Bytecodes. A request that the C part forwards alone has almost none.
 PYTHON = "{}.{}".format(*sys.version_info)
 CELLS = [f"{mode} {name}" for name in ("connect", "small") for mode in Mode] + ["http pooled", "http h2"]
+CELLS += ["passthrough connect address", "passthrough connect fallback"]  # The others dial a name alone.
 
 Where = tuple[str, str]  # A file and a function.
 
@@ -43,9 +44,9 @@ class Counts(NamedTuple):
 
 
 def _measure(lab: Lab, ramp: Ramp, cell: str, at_rest: Counter[Where], calls: bool) -> Counts:
-    mode, name = cell.split()
+    mode, name, *variant = cell.split()
     workload = replace(WORKLOADS[name], connections=1)
-    alias = mode if workload.may_reuse else f"{mode}-alone"
+    alias = mode if workload.may_reuse else "-".join([mode, *(variant or ["alone"])])
     load = partial(generate, lab, workload, Target(dns_name(alias), ramp.port), 1)
     load()
     counted, seconds, requests = _count(lab, ramp, load)
@@ -140,9 +141,13 @@ def main(cells: Sequence[str], functions: bool, calls: bool, record: bool) -> No
     if sys.version_info < (3, 12):
         raise VoidRun(f"Python {PYTHON} cannot count bytecodes; give make a later PYTHON and its own VENV")
     with open_lab() as lab:
-        remote = start_remote(lab, *map(dns_name, ["passthrough", "passthrough-alone"]))
+        remote = start_remote(lab, dns_name("*"), named=True)
         aliases = [service(mode.value, mode, remote) for mode in Mode]
         aliases += [service(f"{mode}-alone", mode, remote, NO_POOL) for mode in Mode]
+        aliases += [
+            service("passthrough-address", Mode.PASSTHROUGH, replace(remote, resolver=None)),
+            service("passthrough-fallback", Mode.PASSTHROUGH, remote, {"egress-proxy/fallbacks": FALLBACK_NAME}),
+        ]
         counts = {"COUNTS": str(lab.folder / "counts")}
         ramp = start_ramp(lab, remote, aliases, module=f"{__package__}.counted", more_env=counts)
         at_rest = _at_rest(lab, ramp)

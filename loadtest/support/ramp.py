@@ -14,7 +14,7 @@ import yaml
 
 from egress_proxy.connection.io.compiled import load as compiled
 from loadtest.support.lab import Lab, Process, free_port
-from loadtest.support.remote import REMOTE_NAME, Remote
+from loadtest.support.remote import FALLBACK_NAME, REMOTE_NAME, Remote
 
 NAMESPACE = "load"
 CLUSTER_DOMAIN = "cluster.local"
@@ -22,7 +22,7 @@ CLUSTER_DOMAIN = "cluster.local"
 # Without `callers` nobody would be identified, and no check of access would run.
 POLICY: dict[str, Any] = {
     "callers": {"127.0.0.0/8": NAMESPACE},
-    "allowHosts": ["127.0.0.1", REMOTE_NAME],
+    "allowHosts": ["127.0.0.1", REMOTE_NAME, FALLBACK_NAME],
     "namespaces": {NAMESPACE: {"maxConnections": 8000}},  # Counted, but above any load here.
 }
 
@@ -59,7 +59,7 @@ def service(alias: str, mode: Mode, remote: Remote, more: Mapping[str, str] = {}
         "metadata": {"name": alias, "namespace": NAMESPACE, "annotations": {**annotations, **more}},
         "spec": {
             "type": "ExternalName",
-            "externalName": "127.0.0.1",
+            "externalName": REMOTE_NAME if remote.resolver else "127.0.0.1",
             "ports": [{"port": 443, "targetPort": remote.port, "appProtocol": protocol}],
         },
     }
@@ -99,6 +99,7 @@ def start_ramp(
         f"--upstream-ca={remote.ca}",
         f"--cluster-domain={CLUSTER_DOMAIN}",
         "--allow-range=127.0.0.0/8",
+        *([f"--resolver={remote.resolver}"] if remote.resolver else []),
         *flags,
     ]
     # Every flag can also come from the environment, where it would change the defaults unseen.

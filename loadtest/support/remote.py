@@ -2,7 +2,8 @@
 
 import os
 import socket
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import trustme
@@ -10,8 +11,10 @@ import trustme
 from loadtest.support.lab import Lab, free_port
 from loadtest.support.nginx import HTTP_DEFAULTS, serve_tls, start_nginx
 from loadtest.support.programs import from_debian
+from tests.support.resolver import Resolver
 
-REMOTE_NAME = "remote.test"
+REMOTE_NAME, FALLBACK_NAME = "remote.test", "fallback.remote.test"
+ADDRESSES = ["127.0.0.1", "127.0.0.2"]  # Of a remote that has a name, as real ones do.
 REPLY_SIZES = {"/small": 1024, "/bulk": 4 * 1024 * 1024}
 
 # The remote records a request only if its path ends in this, so that measured requests cost it no log line.
@@ -39,6 +42,7 @@ class Remote:
     port: int
     ca: Path
     witness_log: Path
+    resolver: str | None = None  # The DNS server that knows its name, if it is to be dialled by that.
 
     @property
     def address(self) -> str:
@@ -56,12 +60,16 @@ class Remote:
         return [Seen.parse(line) for line in lines]
 
 
-def start_remote(lab: Lab, *aliases: str, host: str = "127.0.0.1") -> Remote:
+def start_remote(lab: Lab, *aliases: str, host: str = "127.0.0.1", named: bool = False) -> Remote:
     """Its certificate covers `aliases` too, as passthrough requires."""
     ca = trustme.CA(key_type=trustme.KeyType.ECDSA)
     pem = lab.write("remote.pem", issue(ca, REMOTE_NAME, *aliases))
     remote = Remote(free_port(), lab.write("remote-ca.crt", ca.cert_pem.bytes()), lab.folder / "witness.log")
-    config = _config(f"{host}:{remote.port}", remote, pem, _write_replies(lab))
+    if named:
+        dns = lab.cleanup.enter_context(closing(Resolver()))
+        dns.records = dict.fromkeys([REMOTE_NAME, FALLBACK_NAME], ADDRESSES)
+        remote = replace(remote, resolver=dns.address)
+    config = _config(ADDRESSES if named else [host], remote, pem, _write_replies(lab))
     process = start_nginx(lab, "remote", from_debian("nginx", "-V").path, lab.load_core, config)
     process.wait_until(lambda: socket.create_connection((host, remote.port)).close())
     return remote
@@ -80,7 +88,8 @@ def _write_replies(lab: Lab) -> Path:
     return root
 
 
-def _config(address: str, remote: Remote, pem: Path, root: Path) -> str:
+def _config(hosts: list[str], remote: Remote, pem: Path, root: Path) -> str:
+    listen = " ".join(f"listen {host}:{remote.port} ssl http2 backlog=4096;" for host in hosts)
     return f"""
         http {{
             {HTTP_DEFAULTS}
@@ -88,7 +97,7 @@ def _config(address: str, remote: Remote, pem: Path, root: Path) -> str:
                             '$ssl_session_reused $connection_requests';
             open_file_cache max=16;
             server {{
-                listen {address} ssl http2 backlog=4096;
+                {listen}
                 {serve_tls(pem)}
                 root {root};
                 client_max_body_size 0;

@@ -17,7 +17,7 @@ from egress_proxy.certs.expiry import Expiry
 from egress_proxy.connection.downstream.accept import Listener
 from egress_proxy.connection.downstream.limits import ROW_BYTES, Columns, ConnectionLimits
 from egress_proxy.connection.io.compiled import load as compiled
-from egress_proxy.connection.io.socket import reset_unless_closed
+from egress_proxy.connection.io.socket_state import reset_unless_closed
 from egress_proxy.listen import address_of, listen, listen_in_rows
 from egress_proxy.model.aliases.alias import Alias
 from egress_proxy.model.facts import Kind

@@ -43,6 +43,7 @@ async def _echo() -> None:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(poller.replace_trios_wait)
             nursery.start_soon(answer)
-            await (ours := Socket(poller, near, "")).send_all(b"ping")
+            await (ours := Socket(poller, near.detach(), "", poller.turns.nobody)).send_all(b"ping")
             await ours.receive()
+            ours.close()
             nursery.cancel_scope.cancel()

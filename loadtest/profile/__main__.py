@@ -146,7 +146,9 @@ def main(cells: Sequence[str], functions: bool, calls: bool, record: bool) -> No
         aliases += [service(f"{mode}-alone", mode, remote, NO_POOL) for mode in Mode]
         aliases += [
             service("passthrough-address", Mode.PASSTHROUGH, replace(remote, resolver=None)),
-            service("passthrough-fallback", Mode.PASSTHROUGH, remote, {"egress-proxy/fallbacks": FALLBACK_NAME}),
+            service(
+                "passthrough-fallback", Mode.PASSTHROUGH, remote, {"egress-proxy/fallbacks": FALLBACK_NAME}
+            ),
         ]
         counts = {"COUNTS": str(lab.folder / "counts")}
         ramp = start_ramp(lab, remote, aliases, module=f"{__package__}.counted", more_env=counts)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import structlog
 import trio
 
+from egress_proxy.connection.io.compiled.load import accept
 from egress_proxy.connection.io.kernel_buffers import bound_unsent
 from egress_proxy.connection.io.poller import Poller
 from egress_proxy.connection.io.portable import EPOLLIN
@@ -30,7 +31,7 @@ class Listener(NamedTuple):
 
 
 class Acceptor:
-    """Calls `arrived` with each new client, and the port that it dialled."""
+    """Calls `arrived` with each new client, which has no tenant yet, and the port that it dialled."""
 
     def __init__(
         self,
@@ -42,7 +43,6 @@ class Acceptor:
         self._nursery = nursery
         self._poller = poller
         self._sock, self._port = listener
-        self._family = int(self._sock.family)
         self._arrived = arrived
         self._starved, self._singles = False, 0
         bound_unsent(self._sock)
@@ -60,18 +60,15 @@ class Acceptor:
 
     def _accept(self) -> bool:
         try:
-            # What accept() calls. Its Python wrapper costs more than the system call does.
-            descriptor, address = self._sock._accept()  # type: ignore[attr-defined]
-        except BlockingIOError:
-            return False
+            accepted = accept(self._sock)
         except OSError as error:  # anything else is about that one connection, which is gone
             if error.errno in _EXHAUSTED and not self._poller.free_descriptors():
                 self.crash(error)
             return False
+        if not accepted:
+            return False
         self._starved = False
-        sock = socket.SocketType(self._family, socket.SOCK_STREAM, 0, descriptor)
-        sock.setblocking(False)
-        self._arrived(Socket(self._poller, sock, address[0].removeprefix("::ffff:")), self._port)
+        self._arrived(Socket(self._poller, *accepted, None), self._port)
         return True
 
     def crash(self, error: Exception) -> None:

@@ -41,7 +41,7 @@ class Opening:
         if claimed and claimed.server_speaks_first:
             return True
         try:
-            self.data += await self._client.receive(expected=True)
+            self.data += self._client.read() or await self._client.receive()
         except OSError:
             return False
         if not self.data:
@@ -138,7 +138,7 @@ class Opening:
     async def read_head(self) -> bytes | None:
         """On the CONNECT port. None for a probe. The head stays in `data`, with what came behind it."""
         with suppress(OSError):
-            self.data += await self._client.receive(expected=True)
+            self.data += self._client.read() or await self._client.receive()
         if not self.data:
             return None
         if self.data[0] == HANDSHAKE:

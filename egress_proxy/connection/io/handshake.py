@@ -9,12 +9,9 @@ async def handshake(sock: Socket, session: Session, data: bytes) -> bytes:
     greeting = data
     while True:
         sock.early = session.handshake(data)
-        pending_output, session.pending_output = session.pending_output, b""
-        try:
-            await sock.send_all(pending_output)
-        except OSError:
-            if not session.error:
-                raise
+        if not sock.send(session.pending_output) and not session.error:
+            await sock.send_all(b"")
+        session.pending_output = b""
         if session.error:
             try:
                 raise session.error

@@ -45,9 +45,17 @@ class Poller:
         self.now = monotonic()  # read once a batch, so that handlers need not
         self.tasks_waiting = False
         self.due: deque[Callable[[], object]] = deque()  # to be called once the present batch is through
-        self.timers = Timers(partial(self.due.append, bool))  # anything that is due ends the wait
+        self.timers = Timers(partial(setattr, self, "tasks_waiting", True))  # which ends the present wait
         turns = self.turns = Turns()
-        self._in_c = self.epoll.fileno(), self.handlers, self.pipe.ends, turns.charged, turns.queued, self.due
+        # With the compiled part.
+        self.shared = (
+            self.epoll.fileno(),
+            self.handlers,
+            self.pipe.ends,
+            turns.charged,
+            turns.queued,
+            self.due,
+        )
         self._crowded = False  # the last turn left events waiting
         self._trios_turn = False
         self.free_descriptors: Callable[[], bool] = lambda: False  # says whether it could
@@ -95,7 +103,7 @@ class Poller:
                 due.popleft()()
             timeout = 0 if self.tasks_waiting or turns.queued else max(min(until, timers.next_due) - now, 0)
             if compiled.IN_USE:
-                compiled.take_turn(self, self._in_c, turns.slice, timeout)
+                compiled.take_turn(self, self.shared, turns.slice, timeout)
             else:
                 self._take_turn(timeout)
             while due:

@@ -42,8 +42,8 @@ class _SelectorEpoll:
 class _PlainSocket(socket.socket):
     """Has no options. Ours only tune a socket for traffic, and their numbers mean other things here."""
 
-    def __init__(self, family: int, kind: int) -> None:
-        super().__init__(family, kind)
+    def __init__(self, family: int, kind: int, protocol: int = 0, descriptor: int | None = None) -> None:
+        super().__init__(family, kind, protocol, descriptor)
         self.setblocking(False)
 
     def setsockopt(self, *_: Any) -> None:

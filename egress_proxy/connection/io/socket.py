@@ -5,30 +5,22 @@ import fcntl
 import math
 import os
 import socket
-import struct
 import termios
+from collections.abc import Awaitable
 from contextlib import suppress
 from typing import Literal, Protocol
 
 import trio
 
-from egress_proxy.connection.io.buffers import CHUNK, FIRST_READ, LEAST_READ, Bytes, scratch
+from egress_proxy.connection.io.buffers import CHUNK, LEAST_READ, Bytes
 from egress_proxy.connection.io.compiled.load import SocketState
 from egress_proxy.connection.io.fibers import Waiter, wait
 from egress_proxy.connection.io.kernel_buffers import bound_unread
 from egress_proxy.connection.io.poller import LONG_READ, Poller
-from egress_proxy.connection.io.portable import EPOLLIN, EPOLLOUT, TCP_INFO
+from egress_proxy.connection.io.portable import EPOLLIN, EPOLLOUT, NONBLOCKING_STREAM, SocketType
 from egress_proxy.connection.io.tls import Session
-from egress_proxy.connection.io.turns import Tenant
 
-_SIOCOUTQNSD = 0x894B  # linux/sockios.h: bytes written and not yet sent
-_ESTABLISHED = b"\1"  # the first byte of tcp_info
-_ABORTIVE, _ORDERLY = struct.pack("ii", 1, 0), struct.pack("ii", 0, 0)
-
-
-def reset_unless_closed(raw: socket.SocketType) -> None:
-    """Or a killed process would end its streams as if they were whole. Accepted sockets inherit this."""
-    raw.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _ABORTIVE)
+_UNDER_WAY = errno.EINPROGRESS, errno.EALREADY
 
 
 class PortAccount(Protocol):
@@ -44,76 +36,44 @@ class PortAccount(Protocol):
 class Socket(SocketState):
     """An async call tries the socket first and sleeps only if it must, so none is sure to be a checkpoint."""
 
-    __slots__ = (
-        "_bounded", "_failure", "aborted", "account", "address", "at_fin", "backlog", "broken", "early",
-        "ended", "has_more", "lost", "mask", "owes_fin", "paused", "poller", "raw", "shut", "shut_first",
-        "skips_time_wait", "waiter",
-    )  # fmt: skip
+    __slots__ = ("_failure",)
+    poller: Poller
     tls: Session | None
     account: PortAccount | None
+    waiter: Waiter | None
     _failure: Exception  # for the waiter to raise
-    shut_first: bool  # once `shut`, with an account: our FIN left before the remote's came
 
-    def __init__(
-        self, poller: Poller, raw: socket.SocketType, address: str, tenant: Tenant | None = None
-    ) -> None:
-        self.poller, self.raw, self.fd = poller, raw, raw.fileno()
-        self.address = address  # of the other end
-        self.tls = self.flow = self.account = self.peer = self.rewrite = self.rewriter = None
-        self.tenant = tenant or poller.turns.nobody
-        self.received = self.last_read = self.served = 0
-        self.active = poller.now
-        self.read_size, self._bounded = FIRST_READ, False
-        self.fast_path = self.splicing = False
-        self.mask = 0  # what epoll watches for
-        self.early = b""  # read during set-up, and still to be relayed
-        self.paused = False  # it is not to be read for now
-        self.has_more = False  # its last read is not yet all rewritten
-        self.ended = False  # it has sent a close_notify or a FIN
-        self.aborted = False
-        self.skips_time_wait = False  # a reset would lose nothing, so it is closed with one
-        self.at_fin = False  # it has sent a FIN
-        self.backlog: Bytes = b""  # to be sent, when the kernel has room
-        self.owes_fin = False  # we send it one when its backlog has drained
-        self.shut = False  # we have sent it one
-        self.broken: OSError | None = None  # why writing to it failed
-        self.lost = 0  # bytes that it never got
-        self.waiter: Waiter | None = None
-        poller.handlers[self.fd] = self
+    @property
+    def raw(self) -> socket.SocketType:
+        """For the calls that few connections need."""
+        if not self.wrapper:
+            if self.fd < 0:
+                raise OSError(errno.EBADF, os.strerror(errno.EBADF))
+            family = socket.AF_INET6 if ":" in self.address else socket.AF_INET
+            self.wrapper = SocketType(family, NONBLOCKING_STREAM, 0, self.fd)
+        raw: socket.SocketType = self.wrapper
+        return raw
 
-    def watch(self, mask: int) -> None:
-        if mask == self.mask:
-            return
-        if not mask:  # a socket that is merely masked would still report its hang-up, for ever
-            self.poller.epoll.unregister(self.fd)
-        elif self.mask:
-            self.poller.epoll.modify(self.fd, mask)
-        else:
-            self.poller.epoll.register(self.fd, mask)
-        self.mask = mask
-
-    async def connect(self, address: tuple[str, int]) -> None:
-        code = self.raw.connect_ex(address)
-        while code in (errno.EINPROGRESS, errno.EALREADY):
+    async def connect(self, port: int) -> None:
+        code = self.start_connecting(port)
+        while code in _UNDER_WAY:
             if code == errno.EALREADY:
                 await self._sleep(EPOLLOUT)
-            code = self.raw.connect_ex(address)  # asking again gives the outcome
+            code = self.start_connecting(port)
         if code:
             raise OSError(code, os.strerror(code))
 
-    async def receive(self, expected: bool = False) -> bytes:
-        """Some bytes, or none at the end. `expected`: they may be there already, so look before sleeping."""
-        data = self.read() if expected else None
-        return await self._sleep(EPOLLIN) if data is None else data
+    def receive(self) -> Awaitable[bytes]:
+        """Some bytes, or none at the end. Where they may be there already, `read` first."""
+        return self._sleep(EPOLLIN)
 
     async def send_all(self, data: bytes) -> None:
         """Sends the backlog, then `data`, as they are."""
-        self.backlog = b"".join((self.backlog, data)) if self.backlog else data
-        while self.backlog:
-            try:
-                self.backlog = self.backlog[self.raw.send(self.backlog) :]
-            except BlockingIOError:
-                await self._sleep(EPOLLOUT)
+        while not self.send(data):
+            if self.broken:
+                raise OSError(self.broken.errno, self.broken.strerror)
+            await self._sleep(EPOLLOUT)
+            data, self.backlog = bytes(self.backlog), b""
 
     def write(self, data: Bytes) -> bool:
         """Like `send`, but through TLS if there is any."""
@@ -124,16 +84,6 @@ class Socket(SocketState):
                 return self.keep(data, error)
             return self.send(data) and not self.tls.unsent
         return self.send(data)
-
-    def send(self, data: Bytes) -> bool:
-        """Whether the kernel took it all. If not, see `backlog` and `broken`."""
-        if self.backlog or self.broken:
-            return self.keep(data)
-        try:
-            sent = self.raw.send(data)
-        except OSError as error:
-            return self.keep(data, error)
-        return sent == len(data) or self.keep(memoryview(data)[sent:])
 
     def keep(self, data: Bytes, error: OSError | None = None) -> Literal[False]:
         """Queues what the kernel did not take. After a write has failed it is only counted."""
@@ -185,28 +135,13 @@ class Socket(SocketState):
             return isinstance(error, BlockingIOError)
         return False
 
-    def unsent(self) -> int:
-        queued: int = struct.unpack("i", fcntl.ioctl(self.fd, _SIOCOUTQNSD, b"\0\0\0\0"))[0]
-        return queued + len(self.backlog)
-
     def is_acknowledged(self) -> bool:
         """The other end's kernel has all that was written."""
         return not self.backlog and not any(fcntl.ioctl(self.fd, termios.TIOCOUTQ, b"\0\0\0\0"))
 
-    def is_established(self) -> bool:
-        """The kernel has seen no FIN or reset, read or unread. Whoever sends the first FIN gets TIME_WAIT."""
-        return not self.at_fin and self.raw.getsockopt(socket.IPPROTO_TCP, TCP_INFO, 1) == _ESTABLISHED
-
     def is_open(self) -> bool:
         """The other end has not ended in any way, so it is still there to read an answer."""
         return not self.ended and self.is_established()
-
-    def send_fin(self) -> None:
-        self.shut, self.shut_first = True, bool(self.account) and self.is_established()
-        try:
-            self.raw.shutdown(socket.SHUT_WR)
-        except OSError:
-            pass  # it has been reset, and reading will say so
 
     def close(self, reset: bool = False) -> None:
         if self.fd < 0:
@@ -215,25 +150,10 @@ class Socket(SocketState):
         if self.account:
             first = not (reset or self.aborted) and (self.shut_first if self.shut else self.is_established())
             self.account.release(self, first)
-        if not reset:
-            self.raw.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _ORDERLY)
-        self.watch(0)  # closing alone would not, while a forked credential plug-in holds a copy
-        del self.poller.handlers[self.fd]
-        self.fd = -1
-        self.raw.close()
-
-    def read(self) -> bytes | None:
-        """None if nothing has come."""
-        try:
-            size = self.raw.recv_into(scratch, self.read_size)
-        except BlockingIOError:
-            return None
-        self.received += size
-        return scratch[:size].tobytes()
+        self.close_descriptor(reset)
 
     async def _sleep(self, mask: int) -> bytes:
-        if mask != self.mask:
-            self.watch(mask)
+        self.watch(mask)
         data: bytes | None = await wait(self)
         if data is None:
             try:
@@ -255,12 +175,13 @@ class Socket(SocketState):
 
     def resize(self, seconds: float) -> None:
         """After a read that filled `read_size` or took long. Tiny chunks cost far more than their size."""
-        if seconds > LONG_READ:
+        filled = self.last_read >= self.read_size
+        if seconds > LONG_READ:  # which a busy machine can cause too, so that alone does nothing that lasts
             self.read_size = max(self.read_size // 4, LEAST_READ)
         elif seconds < LONG_READ / 2:
             self.read_size = min(self.read_size * 2, CHUNK)
-        if not self._bounded:
-            self._bounded = True
+        if filled and not self.bounded:
+            self.bounded = True
             with suppress(OSError):  # it has been closed
                 bound_unread(self.raw)
 

@@ -12,6 +12,7 @@ import errno
 from time import monotonic
 
 from egress_proxy.connection.io.buffers import CHUNK, Bytes, scratch
+from egress_proxy.connection.io.compiled.load import steer
 from egress_proxy.connection.io.fibers import Waiter, wait
 from egress_proxy.connection.io.portable import EPOLLERR, EPOLLHUP, EPOLLIN, EPOLLOUT
 from egress_proxy.connection.io.socket import Socket
@@ -37,6 +38,7 @@ class Flow:
     unsent = 0  # what the kernel held at the last sweep
     fin_held_since = 0.0  # while the client's FIN waits for the remote to send its own first
     _first_to_end: Socket | None = None
+    _alerted: tuple[Socket, ...] = ()  # those whose TLS has something to say
     _answer_size = 0
     _untouched = _is_tls = False  # passing through; and what passes began as TLS does
     _keeps_remote = False  # the client has left, and the remote is not told
@@ -136,7 +138,7 @@ class Flow:
                 self.forward(feeder, b"")  # only now that there is room, which gives back-pressure
             if events == EPOLLOUT:
                 return
-        if not source.mask & EPOLLIN or self.ending or source.flow is not self:  # things have changed since
+        if not source.mask & EPOLLIN or self.ending or source.flow != self:  # things have changed since
             return
         # splice stops at a TCP urgent byte as if nothing followed. So if it brings nothing, recv goes next.
         spliced, source.splicing, most = source.splicing, False, source.read_size
@@ -206,32 +208,40 @@ class Flow:
 
     def attend(self, source: Socket) -> None:
         """To whatever the rewriter or the source's TLS has flagged."""
-        client, rewriter = self.client, self.rewriter
-        if (tls := source.tls) and tls.pending_output:
-            reply, tls.pending_output = tls.pending_output, b""
-            tls.note_reply()
-            source.send(reply)
-            self.write_stopped(source)
-        if rewriter and rewriter.needs_attention and not self.ending:
+        if (tls := source.tls) and tls.needs_attention:
+            self._alerted += (source,)
+            if reply := tls.pending_output:
+                tls.pending_output = b""
+                tls.note_reply()
+                source.send(reply)
+                self.write_stopped(source)
+        if (rewriter := self.rewriter) and rewriter.needs_attention and not self.ending:
             rewriter.attend()
             if self._ending_held and not rewriter.waiting:
+                client = self.client
                 self._ending_held = client.ended = False
                 self.end(client, close_notify=not client.tls or client.tls.closed)
-        for each in client, *self.remotes:  # a close_notify may have waited behind held bytes
-            if each.tls and each.tls.needs_attention:
-                self._attend_to_tls(each, each.tls)
+        if alerted := self._alerted:
+            self._alerted = ()
+            for each in alerted:
+                if each.tls and each.flow is self:
+                    self._attend_to_tls(each, each.tls)
         self._update()
 
     def _attend_to_tls(self, source: Socket, tls: Session) -> None:
+        """What came ahead of an alert goes first, so that may have to wait for a later call."""
         sink = source.peer
         if source.has_more:
-            return  # what came ahead of an alert goes first
-        renegotiating = sink and sink.tls and sink.tls.unsent and not sink.ended
-        if tls.error or len(source.backlog) > 4 * CHUNK:  # or it provokes replies and reads none
-            self.abort(source, tls.error or OSError(errno.ENOBUFS, "it does not read"))
-        elif tls.closed and not (source.ended or source.paused or renegotiating):
+            pass
+        elif tls.error or len(source.backlog) > 4 * CHUNK:  # or it provokes replies and reads none
+            return self.abort(source, tls.error or OSError(errno.ENOBUFS, "it does not read"))
+        elif not tls.closed or source.ended:
+            tls.needs_attention = False
+        elif not (source.paused or (sink and sink.tls and sink.tls.unsent and not sink.ended)):
+            tls.needs_attention = False
             self.end(source, close_notify=True)
-        tls.needs_attention = tls.closed and not source.ended
+        if tls.needs_attention and source not in self._alerted:
+            self._alerted += (source,)
 
     def end_of_file(self, source: Socket) -> None:
         source.at_fin = True
@@ -303,38 +313,10 @@ class Flow:
 
     def _update(self) -> None:
         """After anything but a plain forward: are we done, and if not, what is each socket watched for?"""
-        client, remote = self.client, self.remote
+        client = self.client
         if client.ended and not (self._ending_held or client.backlog):
+            remote = self.remote
             if not remote or ((remote.ended or self._keeps_remote) and not remote.backlog):
                 self.finish(Cause.CLOSED)
-        if self.ending:
-            return
-        fullest = remote
-        for each in self.remotes:
-            self._steer(each, client)
-            if each.backlog:
-                fullest = each
-        self._steer(client, fullest or client)
-
-    def _steer(self, each: Socket, peer: Socket) -> None:
-        mask = 0
-        if each.backlog:
-            mask = EPOLLOUT
-        elif each.owes_fin and not each.shut and not (self.fin_held_since and each is self.remote):
-            each.send_fin()
-        if self.rewriter and self.rewriter.needs_attention and self._with_more_for(each) and not each.broken:
-            mask = EPOLLOUT
-        if (
-            each.at_fin
-            or each.paused
-            or peer.backlog
-            or (peer.tls and peer.tls.unsent and not peer.ended)
-            or (peer.broken and not each.broken)
-            or (mask and len(each.backlog) > 2 * CHUNK)  # it provokes replies of our own, and reads none
-        ):
-            each.fast_path = False
-        else:
-            each.fast_path = not (each.ended or peer.broken)
-            mask |= EPOLLIN
-        if mask != each.mask:
-            each.watch(mask)
+        if not self.ending:
+            steer(client, self.remotes, self.fin_held_since > 0)

@@ -43,6 +43,8 @@ class Upstream(Struct, eq=False):
 class Connector:
     """It runs in a fiber."""
 
+    diagnosed: tuple[type[Refusal], ...] = (NothingInCommon,)  # the failures that are worth a second dial
+
     def __init__(
         self,
         resolver: Resolver,
@@ -67,7 +69,7 @@ class Connector:
                 return await self._attempt(target, alpn, postgresql, on_connected)
             except ShortCutFailed:
                 return await self._attempt(target, alpn, postgresql, on_connected, afresh=True)
-        except NothingInCommon as refusal:
+        except self.diagnosed as refusal:
             if not target.legacy_tls and await self._is_old(target, alpn, postgresql):
                 refusal.reason = Reason(f"{refusal.reason.cause}: it has only old cipher suites", LEGACY)
             raise

@@ -4,11 +4,10 @@ import errno
 import socket
 from collections.abc import Awaitable, Sequence
 
-from egress_proxy.connection.io.fibers import current_fiber, current_tenant
-from egress_proxy.connection.io.kernel_buffers import bound_unsent
+from egress_proxy.connection.io.compiled.load import open_socket
+from egress_proxy.connection.io.fibers import current_fiber
 from egress_proxy.connection.io.poller import Poller
-from egress_proxy.connection.io.portable import NONBLOCKING_STREAM, SocketType
-from egress_proxy.connection.io.socket import Socket, reset_unless_closed
+from egress_proxy.connection.io.socket import Socket
 from egress_proxy.connection.upstream.failures import Failures
 from egress_proxy.connection.upstream.port_range import PortRange, search_all_ports
 from egress_proxy.connection.upstream.ports import Ledger, Ports
@@ -18,6 +17,7 @@ from egress_proxy.model.policy.guard import parse_address
 from egress_proxy.model.results import Refusal, Result
 
 HEAD_START = 0.25  # seconds before the next address is tried as well (RFC 8305)
+_ANY_SOURCE = [""]
 
 
 def family_of(address: str) -> socket.AddressFamily:
@@ -41,26 +41,21 @@ class Dialer:
         address, port = endpoint
         if address.startswith("::ffff:"):
             address = str(parse_address(address))
-        family, count = family_of(address), 1
-        if self._sources and not (count := len(self._sources.get(family, ()))):  # no firewall would know us
+        sources = self._sources.get(family_of(address), []) if self._sources else _ANY_SOURCE
+        if not sources:  # no firewall would know us
             raise Refusal(Result.CONNECT_FAILED, f"{address}: no --source-address is of its family")
         try:
-            remote = Socket(
-                self.poller, raw := SocketType(family, NONBLOCKING_STREAM), address, current_tenant()
-            )
+            remote = Socket(self.poller, open_socket(address), address, tenant := current_fiber().tenant)
             try:
-                account = remote.account = self.ports.take(address, port, remote.tenant.name, count)
-                reset_unless_closed(raw)
-                bound_unsent(raw)
-                raw.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                account = remote.account = self.ports.take(address, port, tenant.name, len(sources))
                 if account.scarce:
-                    search_all_ports(raw)
+                    search_all_ports(remote.raw)
                 if self._sources:
-                    untried = untried or _in_turn(self._sources[family], account.ledger)
+                    untried = untried or _in_turn(sources, account.ledger)
                     # The port is then chosen with the remote in mind, so there are as many for each remote.
-                    raw.setsockopt(socket.IPPROTO_IP, _IP_BIND_ADDRESS_NO_PORT, 1)
-                    raw.bind((untried[0], 0))
-                await remote.connect((address, port))
+                    remote.raw.setsockopt(socket.IPPROTO_IP, _IP_BIND_ADDRESS_NO_PORT, 1)
+                    remote.raw.bind((untried[0], 0))
+                await remote.connect(port)
             except BaseException:
                 remote.close()
                 raise
@@ -70,7 +65,7 @@ class Dialer:
             if error.errno == errno.EADDRNOTAVAIL:
                 if untried and untried[1:]:
                     return await self._connect(endpoint, untried[1:])
-                if any(_can_leave(source, address, port) for source in self._sources.get(family, [""])):
+                if any(_can_leave(source, address, port) for source in sources):
                     cause = f"the ramp has no local port left toward {join_host_port(address, port)}"
                     raise self.ports.refusal(f"{cause}: all are open or in TIME_WAIT") from None
             raise Refusal(Result.CONNECT_FAILED, f"{address}: {error.strerror}") from None

@@ -33,6 +33,10 @@ class NothingInCommon(Refusal):
     """The remote answered our hello as one does that knows none of its suites."""
 
 
+class Unanswered(Refusal):
+    """The remote closed on our hello. Windows does that for suites that it lacks, and others when busy."""
+
+
 @dataclass(slots=True)
 class _Known:
     """What earlier handshakes showed."""
@@ -97,7 +101,7 @@ class RemoteTls:
             raise Refusal(Result.REMOTE_UNTRUSTED, f"{target.server_name}: {error.verify_message}") from None
         except OSError as error:
             known.until = 0.0
-            kind = ShortCutFailed if x25519 or session else _kind_of(error, remote.received - before)
+            kind = _kind_of(error, remote.received - before, x25519, bool(session))
             raise kind(
                 Result.CONNECT_FAILED, *remote_failure(error, remote.received - before > _ALERT)
             ) from None
@@ -163,7 +167,11 @@ class RemoteTls:
             known.session = tls.ssl_object.session
 
 
-def _kind_of(error: OSError, received: int) -> type[Refusal]:
-    """OpenSSL sends an alert, and Windows just resets."""
-    alerted = describe(error) in ("alert handshake failure", "alert insufficient security")
-    return NothingInCommon if received == 0 or (alerted and received <= _ALERT) else Refusal
+def _kind_of(error: OSError, received: int, x25519: bool, session: bool) -> type[Refusal]:
+    """A remote that has sent its hello has taken our key share. A session then fails only in TLS."""
+    refused_hello = received <= _ALERT
+    if (refused_hello and (x25519 or session)) or (session and isinstance(error, ssl.SSLError)):
+        return ShortCutFailed
+    if refused_hello and describe(error) in ("alert handshake failure", "alert insufficient security"):
+        return NothingInCommon
+    return Unanswered if received == 0 else Refusal

@@ -9,6 +9,7 @@ from egress_proxy.connection.io.fibers import in_fiber
 from egress_proxy.connection.io.socket import Socket
 from egress_proxy.connection.upstream.connect import Connector, Upstream
 from egress_proxy.connection.upstream.postgresql import NoTls, ask_for_tls
+from egress_proxy.connection.upstream.tls import Unanswered
 from egress_proxy.model.aliases.alias import Protocol
 from egress_proxy.model.names import join_host_port
 from egress_proxy.model.results import Refusal, Result
@@ -44,6 +45,7 @@ async def _walk(
 ) -> None:
     watcher, postgresql = Watcher(), protocol is Protocol.POSTGRESQL
     connector = copy(connector)
+    connector.diagnosed += (Unanswered,)
     connector.tls = WatchedTls(question.trust, watcher)
     proxy = connector.proxy
     through = f" through the upstream proxy {proxy}" if proxy and proxy.carries(target.host) else ""

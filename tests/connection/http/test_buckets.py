@@ -4,9 +4,9 @@ import subprocess
 import sys
 
 import pytest
-from egress_proxy.connection.http.filters.buckets import Buckets
 
 from egress_proxy.certs.contexts import memory_file
+from egress_proxy.connection.http.filters.buckets import Buckets
 from egress_proxy.model.aliases.rate import parse_rate
 
 

@@ -27,7 +27,7 @@ async def fiber(request, nursery):
 def ends(fiber):
     near, far = socket.socketpair(type=socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
     with near, far:
-        yield Socket(fiber.poller, near, ""), far
+        yield Socket(fiber.poller, near.detach(), "", fiber.poller.turns.nobody), far
 
 
 def start(fiber, *steps):

@@ -42,7 +42,7 @@ def ready_socket():
                 stack.enter_context, socket.socketpair(type=socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
             )
             far.send(bytes(100_000))
-            sock = Socket(poller, near, "")
+            sock = Socket(poller, near.detach(), "", poller.turns.nobody)
             sock.tenant, sock.flow = poller.turns.tenant(tenant), flow
             sock.watch(EPOLLIN)
             return sock

@@ -42,7 +42,9 @@ async def carry(nursery):
 
     async def start(rewriter=None, sessions=(None, None), pair=lambda: socket.socketpair(type=NONBLOCKING)):
         pairs = [pair(), pair()]
-        sockets = [Socket(poller, stack.enter_context(near), "") for near, _ in pairs]
+        sockets = [
+            Socket(poller, stack.enter_context(near).detach(), "", poller.turns.nobody) for near, _ in pairs
+        ]
         sockets[0].tls, sockets[1].tls = sessions
         endings, ending = trio.open_memory_channel(1)
         nursery.start_soon(run, sockets, rewriter, endings)
@@ -137,7 +139,10 @@ async def test_other_threads_run_while_the_relay_is_never_idle(nursery):
             for _ in range(32):  # in each, one byte goes round and round
                 ends = [stack.enter_context(end) for end in socket.socketpair(type=NONBLOCKING)]
                 ends[0].send(b"x")
-                flows.start_soon(relay.carry, flow_between(*(Socket(poller, end, "") for end in ends)))
+                flows.start_soon(
+                    relay.carry,
+                    flow_between(*(Socket(poller, end.detach(), "", poller.turns.nobody) for end in ends)),
+                )
             await trio.to_thread.run_sync(
                 lambda: [time.sleep(1e-4) for _ in range(1000)], abandon_on_cancel=True
             )

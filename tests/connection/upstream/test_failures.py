@@ -5,11 +5,11 @@ from contextlib import closing
 import pytest
 
 from egress_proxy.connection.io.fibers import in_fiber
-from egress_proxy.model.names import Endpoint
 from egress_proxy.connection.io.poller import Poller
 from egress_proxy.connection.upstream import failures
 from egress_proxy.connection.upstream.failures import MAX_FAILURES, MEMORY, Failures
 from egress_proxy.connection.upstream.tcp import Dialer
+from egress_proxy.model.names import Endpoint
 from egress_proxy.model.results import Refusal
 from tests.support.remotes import DeadPort, Remote
 

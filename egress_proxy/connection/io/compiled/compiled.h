@@ -22,11 +22,13 @@ typedef struct {
 
 typedef struct {
     PyObject_HEAD
-    PyObject *flow, *peer, *tls, *rewrite, *rewriter, *tenant;
-    long long received;
+    PyObject *poller, *handlers, *address, *tenant, *tls, *account, *waiter, *wrapper, *early, *backlog, *broken;
+    PyObject *flow, *peer, *rewrite, *rewriter;
+    long long received, lost;
     double active, served;
-    int fd, last_read, read_size;
-    char fast_path, splicing;
+    int fd, epoll, mask, last_read, read_size;
+    char fast_path, splicing, paused, has_more, ended, at_fin, aborted, owes_fin, shut, shut_first;
+    char skips_time_wait, bounded;
 } SocketState;
 
 typedef struct {
@@ -49,7 +51,18 @@ int encrypt(Records *self, Span *data);
 PyObject *check_layout(PyObject *module, PyObject *make);
 PyObject *view_of(Span data);
 
+static inline int is_set(PyObject *field)
+{
+    return field && field != Py_None;
+}
+
+int prepare_sockets(void);
+PyObject *accept_client(PyObject *module, PyObject *listener);
+PyObject *open_socket(PyObject *module, PyObject *address);
+PyObject *steer(PyObject *module, PyObject *args);
+
 int prepare_fast_path(void);
+PyObject *os_error(int code);
 int is_fast(PyObject *handler);
 int forward(Turn *turn, SocketState *source);
 

@@ -1,7 +1,7 @@
 /* The usual path of relay/flow.py: read, decrypt, rewrite, encrypt, write, with the socket taking it all.
  *
  * It decides nothing. Whatever else happens is handed to the same method of Flow that Flow.ready calls.
- * Only a connection's fiber changes the objects that its sockets point to, and it runs after the batch.
+ * A rewriter changes a socket's peer only in `attend`, and never inside `rewrite`.
  */
 
 #include "compiled.h"
@@ -13,11 +13,6 @@
 
 static char scratch[CHUNK];
 static PyObject *needs_attention;
-
-static int is_set(PyObject *field)
-{
-    return field && field != Py_None;
-}
 
 static int ignore(PyObject *result)
 {
@@ -37,7 +32,7 @@ PyObject *caught(void)
     return error;
 }
 
-static PyObject *os_error(int code)
+PyObject *os_error(int code)
 {
     return PyObject_CallFunction(PyExc_OSError, "is", code, strerror(code));
 }
@@ -68,7 +63,7 @@ static int flush_pipe(Turn *turn, SocketState *sink, size_t size)
 static int write_to(Turn *turn, SocketState *sink, Span data)
 {
     Span plain = data;
-    if (!data.size)
+    if (!data.size || !sink)
         return 0;
     if (is_set(sink->tls) && encrypt((Records *)sink->tls, &data) < 0) {
         if (!PyErr_ExceptionMatches(PyExc_OSError))
@@ -89,7 +84,8 @@ static int rewrite_to(Turn *turn, SocketState *source, SocketState *sink, Span d
 {
     /* A head would be copied from a view anyway, and a large read is mostly body, which is only counted. */
     PyObject *before = data.size < LARGE ? PyBytes_FromStringAndSize(data.at, data.size) : view_of(data);
-    PyObject *after = before ? PyObject_CallOneArg(source->rewrite, before) : NULL;
+    PyObject *rewrite = Py_NewRef(source->rewrite), *after = before ? PyObject_CallOneArg(rewrite, before) : NULL;
+    Py_DECREF(rewrite); /* it may have put another in its place */
     Py_buffer buffer;
     int status = after ? PyObject_GetBuffer(after, &buffer, PyBUF_SIMPLE) : -1;
     if (status == 0) {
@@ -106,7 +102,7 @@ static int rewrite_to(Turn *turn, SocketState *source, SocketState *sink, Span d
 
 int forward(Turn *turn, SocketState *source)
 {
-    SocketState *sink = (SocketState *)source->peer;
+    SocketState *sink = is_set(source->peer) ? (SocketState *)source->peer : NULL; /* none before a first request */
     Records *tls = is_set(source->tls) ? (Records *)source->tls : NULL;
     int spliced = source->splicing, most = Py_MAX(1, Py_MIN(source->read_size, CHUNK));
     ssize_t size = spliced ? splice(source->fd, NULL, turn->pipe_in, NULL, most, SPLICE_F_NONBLOCK)
@@ -144,7 +140,8 @@ static int is_socket(PyObject *object)
 int is_fast(PyObject *handler)
 {
     SocketState *source = (SocketState *)handler;
-    return is_socket(handler) && source->fast_path && is_socket(source->peer);
+    return is_socket(handler) && source->fast_path
+        && (is_socket(source->peer) || (!is_set(source->peer) && is_set(source->rewrite) && !source->splicing));
 }
 
 int prepare_fast_path(void)

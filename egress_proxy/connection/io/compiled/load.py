@@ -5,9 +5,20 @@ from typing import TYPE_CHECKING
 
 from egress_proxy.certs.self_test import try_records
 from egress_proxy.connection.io.records import Records
-from egress_proxy.connection.io.socket_state import SocketState, TenantState
+from egress_proxy.connection.io.socket_state import SocketState, TenantState, accept, open_socket, steer
 
-__all__ = ["IN_USE", "PROBLEM", "STATE", "Records", "SocketState", "TenantState", "take_turn"]
+__all__ = [
+    "IN_USE",
+    "PROBLEM",
+    "STATE",
+    "Records",
+    "SocketState",
+    "TenantState",
+    "accept",
+    "open_socket",
+    "steer",
+    "take_turn",
+]
 
 STATE, PROBLEM = "compiled", None
 if os.environ.get("EGRESS_PROXY_PURE_PYTHON") == "1":
@@ -21,6 +32,7 @@ else:
 
             try_records(_core.Records(), check_layout)
             Records, SocketState, TenantState = _core.Records, _core.SocketState, _core.TenantState
+            accept, open_socket, steer = _core.accept, _core.open_socket, _core.steer
     except ModuleNotFoundError:
         STATE = "in Python: the C part was not built"
     except Exception as error:

@@ -13,7 +13,7 @@ typedef struct {
     double served;
 } Event;
 
-static PyObject *ready_name, *now_name, *resize_name, *crash_name, *waiting_name;
+static PyObject *ready_name, *now_name, *resize_name, *crash_name, *waiting_name, *popleft_name;
 
 static double monotonic(void)
 {
@@ -56,7 +56,7 @@ static int call(Turn *turn, PyObject *handler, PyObject *name, PyObject *argumen
 
 static int serve(Turn *turn, PyObject *handler, uint32_t events)
 {
-    int status = events == EPOLLIN && is_fast(handler)
+    int status = is_fast(handler) && ((SocketState *)handler)->mask == EPOLLIN
         ? forward(turn, (SocketState *)handler)
         : call(turn, handler, ready_name, PyLong_FromUnsignedLong(events));
     if (status < 0 && !PyErr_ExceptionMatches(PyExc_Exception))
@@ -77,11 +77,18 @@ static int charge(Turn *turn, SocketState *socket, long long received, double se
     return 0;
 }
 
-/* Whether the handlers have left anything for Poller._serve or for Trio. */
+/* Calls what is due, and says whether the handlers have left anything for Poller._serve or for Trio. */
 static int has_work(PyObject *poller, PyObject *queued, PyObject *due)
 {
+    while (PyObject_Size(due) > 0) {
+        PyObject *step = PyObject_CallMethodNoArgs(due, popleft_name), *result = step ? PyObject_CallNoArgs(step) : NULL;
+        Py_XDECREF(step);
+        Py_XDECREF(result);
+        if (!result)
+            return -1;
+    }
     PyObject *waiting = PyObject_GetAttr(poller, waiting_name);
-    int found = waiting ? waiting == Py_True || PyObject_Size(queued) || PyObject_Size(due) : -1;
+    int found = waiting ? waiting == Py_True || PyObject_Size(queued) : -1;
     Py_XDECREF(waiting);
     return PyErr_Occurred() ? -1 : found;
 }
@@ -131,9 +138,11 @@ PyObject *take_turn(PyObject *module, PyObject *args)
                 Py_DECREF(handler);
             }
         }
-        turn.now = clock;
-        if (status == 0 && turn.eventful)
+        if (status == 0 && turn.eventful) {
             status = turn.eventful = has_work(poller, queued, due);
+            clock = monotonic();
+        }
+        turn.now = clock;
         /* After EINTR, Python runs the signal's handler and calls again. */
     } while (status == 0 && count >= 0 && !crowded && turn.now < until);
     return status < 0 ? NULL : Py_NewRef(Py_None);
@@ -146,5 +155,6 @@ int prepare_turns(void)
     resize_name = PyUnicode_InternFromString("resize");
     crash_name = PyUnicode_InternFromString("crash");
     waiting_name = PyUnicode_InternFromString("tasks_waiting");
-    return waiting_name && ready_name && now_name && resize_name && crash_name ? 0 : -1;
+    popleft_name = PyUnicode_InternFromString("popleft");
+    return popleft_name && waiting_name && ready_name && now_name && resize_name && crash_name ? 0 : -1;
 }

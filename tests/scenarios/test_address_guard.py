@@ -5,7 +5,7 @@ Every target here is a listener of the test's own, so a broken guard would reach
 
 import pytest
 
-from tests.support.clients import connect, refusal
+from tests.support.clients import bad_gateway, connect, refusal
 from tests.support.messages import get
 from tests.support.proxy import run, write_manifests
 from tests.support.remotes import HttpRemote
@@ -46,9 +46,12 @@ def fetch(proxy, host):
         return get(client, host)
 
 
-@pytest.mark.parametrize(
-    "name", [*(f"{name}.shop.svc" for name in CLOSED), "pay.shop.svc", "any.remote.test"]
-)
+def test_an_https_client_of_a_closed_address_is_told_in_http(proxy, closed):
+    line = bad_gateway(proxy, "pay.shop.svc", status=403)
+    assert (line["result"], closed.connections) == ("address_denied", [])
+
+
+@pytest.mark.parametrize("name", [*(f"{name}.shop.svc" for name in CLOSED), "any.remote.test"])
 def test_loopback_is_closed_however_it_is_reached(proxy, closed, name):
     line = refusal(proxy, name)
     assert (line["result"], line["alert"]) == ("address_denied", "access_denied")

@@ -151,9 +151,9 @@ def test_a_download_is_untouched_while_another_alias_is_edited_and_gets_a_leaf(l
     path = write_manifests(folder / "busy.yaml", download, service("shop/other", {443: site.port}))
     wait_for(lambda: status(proxy, "download.shop") == 403, "the alias, which has no port 80")
 
-    with connect_tls(proxy, "download.shop.svc") as client, source.accept() as server:
+    with connect_tls(proxy, "download.shop.svc") as client:
         client.send(request("download.shop.svc"))
-        server.read_head()
+        (server := source.accept()).read_head()
         server.send(head("HTTP/1.1 200 OK", f"Content-Length: {len(body)}") + body[:30_000])
         client.read_head()
 

@@ -33,7 +33,7 @@ def proxy(lab, raw, remote):
     return lab.serve(
         service("shop/passthrough", {443: raw.port}),
         reencrypt("shop/opaque", {443: remote.port}, app_protocol="opaque"),
-        reencrypt("shop/http", {443: remote.port}),
+        reencrypt("shop/http", {443: remote.port}, pool="false"),
     )
 
 
@@ -45,9 +45,9 @@ def link(proxy, raw, remote, path):
         server = raw.accept()
         assert server.read(len(hello)) == hello
         return client, server
-    client, server = connect_tls(proxy, name), remote.accept()
+    client = connect_tls(proxy, name)
     client.send(request(name, f"Content-Length: {SIZE}", line="PUT / HTTP/1.1"))
-    server.read_head()
+    (server := remote.accept()).read_head()
     server.send(head("HTTP/1.1 200 OK", f"Content-Length: {SIZE}"))
     client.read_head()
     return client, server

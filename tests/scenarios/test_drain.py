@@ -27,9 +27,8 @@ def serve(lab, remote):
 
 
 def in_flight(proxy, remote, name):
-    client, server = connect_tls(proxy, name), remote.accept()
-    client.send(request(name))
-    server.read_head()
+    (client := connect_tls(proxy, name)).send(request(name))
+    (server := remote.accept()).read_head()
     return client, server
 
 

@@ -42,9 +42,9 @@ def test_a_download_is_untouched_while_leaves_are_renewed(lab, tmp_path):
         with connect_tls(proxy, "other.shop.svc", context=context) as client:
             return client.tls.getpeercert(binary_form=True)
 
-    with connect_tls(proxy, "download.shop.svc", context=context) as client, source.accept() as server:
+    with connect_tls(proxy, "download.shop.svc", context=context) as client:
         client.send(request("download.shop.svc"))
-        server.read_head()
+        (server := source.accept()).read_head()
         server.send(head("HTTP/1.1 200 OK", f"Content-Length: {len(body)}") + body[:30_000])
         client.read_head()
 

@@ -43,9 +43,9 @@ def hasty(lab, aliases):
 
 def exchange(proxy, remote, path):
     """Both ends, with a request body and a reply body under way."""
-    client, server = connect_tls(proxy, f"{path}.shop.svc"), remote.accept()
+    client = connect_tls(proxy, f"{path}.shop.svc")
     client.send(request(f"{path}.shop.svc", "Content-Length: 1000", line="PUT / HTTP/1.1"))
-    server.read_head()
+    (server := remote.accept()).read_head()
     server.send(head("HTTP/1.1 200 OK", "Content-Length: 1000"))
     client.read_head()
     return client, server

@@ -7,7 +7,7 @@ import pytest
 import trustme
 
 from tests.support.both_ways import both_ways, way_to
-from tests.support.clients import connect, connect_tls, curl, refusal, roots, tls_context
+from tests.support.clients import bad_gateway, connect, connect_tls, curl, refusal, roots, tls_context
 from tests.support.hellos import client_hello
 from tests.support.messages import get
 from tests.support.remotes import PUBLIC_CA, HttpRemote
@@ -116,7 +116,7 @@ def test_legacy_serves_an_old_suite(proxy, ports, suite, direct):
 def test_without_legacy_the_log_names_it(proxy, suite):
     if suite in [each["name"] for each in ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).get_ciphers()]:
         pytest.skip("this Python offers the suite anyway")
-    line = refusal(proxy, f"{suite.lower()}.modern.svc")
+    line = bad_gateway(proxy, f"{suite.lower()}.modern.svc")
     assert (line["result"], "remote-tls: legacy" in line["detail"]) == ("connect_failed", True)
 
 
@@ -153,7 +153,7 @@ def test_a_remote_that_rejects_us_after_the_handshake_gets_the_client_a_502(prox
     ("name", "words"), [("plain", "does not speak TLS"), ("demands-early", "client certificate")]
 )
 def test_another_fault_is_not_blamed_on_age(proxy, name, words):
-    detail = refusal(proxy, f"{name}.modern.svc")["detail"]
+    detail = bad_gateway(proxy, f"{name}.modern.svc")["detail"]
     assert (words in detail, "legacy" in detail) == (True, False)
 
 

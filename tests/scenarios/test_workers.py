@@ -159,14 +159,14 @@ def test_a_killed_worker_is_replaced_and_only_its_connections_are_lost(proxy, al
 def in_flight_on_each(lab):
     """A new proxy, with unanswered requests on both workers. Leaving checks that both have exited."""
     remote = lab.add(Remote())
-    slow = reencrypt("shop/slow", {443: remote.port})
+    slow = reencrypt("shop/slow", {443: remote.port}, pool="false")
     with lab.serve(slow, flags=["--workers=2", "--drain-timeout=10m"]) as proxy, ExitStack() as stack:
         flights, pids = {}, workers(proxy)
         for _ in range(TRIES):
             before = {pid: sockets(pid) for pid in pids}
             client = stack.enter_context(connect_tls(proxy, "slow.shop.svc"))
-            server = stack.enter_context(remote.accept())
             client.send(request("slow.shop.svc"))
+            server = stack.enter_context(remote.accept())
             server.read_head()
             [holder] = [pid for pid in pids if sockets(pid) - before[pid]]
             flights.setdefault(holder, []).append((client, server))

@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from tests.support.clients import connect_tls, refusal, roots, tls_context
+from tests.support.clients import bad_gateway, connect_tls, refusal, roots, tls_context
 from tests.support.messages import get
 from tests.support.proxy import run, write_manifests
 from tests.support.remotes import ALIAS_NAMES, OWN_NAMES, HttpRemote
@@ -86,7 +86,7 @@ def test_the_remote_sees_the_source_address(ipv4_source, four, alias):
 
 def test_a_family_without_a_source_address_is_not_dialled(ipv4_source, six):
     six.peers.clear()
-    line = refusal(ipv4_source, "opened6.shop.svc")
+    line = bad_gateway(ipv4_source, "opened6.shop.svc")
     assert line["result"] == "connect_failed"
     assert "--source-address" in line["detail"]
     assert six.peers == []

@@ -18,6 +18,7 @@ from egress_proxy.certs.contexts import server_context
 from egress_proxy.certs.profiles import BACKDATE, PrivateKey, key_pem, new_key
 from egress_proxy.model.names import AliasId
 from egress_proxy.single_flight import SingleFlight
+from egress_proxy.ticks import tick
 
 MAX_LEAVES = 4096  # whatever the memory, since each is a request to the signer twice a day
 RENEWING = 8  # at a time, which matters after a rotation
@@ -119,7 +120,7 @@ class Leaves:
     async def keep_fresh(self, wanted: Callable[[AliasId], bool]) -> None:
         """Renews idle aliases too, so that a signer's outage always finds half a lifetime in hand."""
         while True:
-            await trio.sleep(1)
+            await tick(1)
             now = self._clock()
             due = iter([alias for alias, leaf in self._held.items() if leaf.renew_at <= now])
             async with trio.open_nursery() as nursery:

@@ -11,6 +11,7 @@ from egress_proxy.model.facts import Facts, Kind
 from egress_proxy.model.names import AliasId
 from egress_proxy.model.status.readiness import readiness
 from egress_proxy.report.metrics import Metric, Samples
+from egress_proxy.ticks import tick
 
 TURN = 0.001  # seconds of judging before traffic has its turn
 SCRAPE_PATIENCE = 2.0  # well inside Prometheus' ten seconds; the next scrape goes on with the rest
@@ -51,7 +52,7 @@ class AliasStates:
                     verdict = readiness(self._facts, alias)
                     if verdict.reason in ("BadAlias", "ClaimConflict", "Unreadable", "ClientCertExpired"):
                         log.warning("bad alias", alias=str(alias_id), cause=verdict.message)
-            await trio.sleep(0.5)
+            await tick(0.5)
 
     async def samples(self) -> Samples:
         """One change can spoil any alias, so all are judged again: only when asked, and as `check` does."""

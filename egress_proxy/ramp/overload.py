@@ -18,6 +18,7 @@ from egress_proxy.connection.io.turns import Tenant, Turns
 from egress_proxy.ramp import memory, tuning
 from egress_proxy.ramp.caches import Caches
 from egress_proxy.report.metrics import Metric, Samples
+from egress_proxy.ticks import tick
 
 # Shares of the memory that is left for connections, once the tables and all else are counted. The rest is
 # for what arrives between two looks.
@@ -58,6 +59,7 @@ class Overload:
         self._gauges = memory.Gauges(supervised=workers > 1)
         self._caches = caches
         self._next_trim = 0.0
+        self._resting: trio.CancelScope | None = None
         self._refused: Tenant | None = None
         self._counts = Counter({(limit, action): 0 for limit in _CAUSES for action in ("refused", "shed")})
         self._next_warning = dict.fromkeys(_CAUSES, 0.0)
@@ -85,7 +87,25 @@ class Overload:
             else:
                 slack = await self._keep_within(budget)
             # A census of many sockets is slow, so it gets at most a third of the time.
-            await trio.sleep(min(max(slack / FASTEST_GROWTH, 2 * (monotonic() - started), SOONEST), LATEST))
+            pause = max(slack / FASTEST_GROWTH, 2 * (monotonic() - started), SOONEST)
+            if pause >= LATEST:
+                await tick(LATEST)
+            elif self._open_now():
+                await trio.sleep(pause)
+            else:
+                await self._until_a_client_comes()
+
+    async def _until_a_client_comes(self) -> None:
+        """Or the next tick. With no connection, nothing can grow quickly."""
+        with trio.CancelScope() as self._resting:
+            await tick(LATEST)
+        self._resting = None
+
+    def wake(self) -> bool:
+        """For the first connection of an idle worker. Whether a task has work now."""
+        if self._resting:
+            self._resting.cancel()
+        return bool(self._resting)
 
     async def _keep_within(self, budget: int) -> float:
         """Returns the bytes that may come before there is anything to do."""

@@ -6,9 +6,8 @@ import resource
 import sys
 from collections.abc import Callable
 
-import trio
-
 from egress_proxy.connection.downstream.limits import MAX_REFUSING
+from egress_proxy.ticks import tick
 
 SPARE_DESCRIPTORS = MAX_REFUSING + 64  # for clients being refused, listeners, DNS, watches and probes
 TIDY = 1.0  # seconds between looks at whether a burst is over
@@ -37,7 +36,7 @@ async def give_memory_back(open_connections: Callable[[], int]) -> None:
     """After a burst. glibc keeps what was freed below its highest live block until it is asked."""
     peak = 0
     while True:
-        await trio.sleep(TIDY)
+        await tick(TIDY)
         peak = max(peak, now := open_connections())
         if now < peak / 2:
             peak = now

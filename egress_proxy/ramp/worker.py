@@ -158,6 +158,8 @@ class Worker:
             connection.identify_as(caller)
         if over_limit and worker.limits.refusing > MAX_REFUSING:
             return connection.turn_away()
+        if not self._open and self._overload.wake():
+            self._poller.tasks_waiting = True
         self._open.add(connection)
         if self._idle.all:
             self._idle.make_room()

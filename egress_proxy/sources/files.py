@@ -1,5 +1,6 @@
 """Follows a file or a folder as it changes."""
 
+import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -49,12 +50,17 @@ class Followed(Generic[T]):
     async def run(self) -> None:
         await self.relist()
         log.info(f"{self.name} loaded", path=str(self._path))
-        seen = self._loaded
         while True:
-            await trio.sleep(POLL)
-            previous, seen = seen, await trio.to_thread.run_sync(self._fingerprint, abandon_on_cancel=True)
-            if seen == previous != self._loaded:  # the same twice, so not half written
-                await self._reload(seen)
+            await self._reload(await trio.to_thread.run_sync(self._await_change, abandon_on_cancel=True))
+
+    def _await_change(self) -> object:
+        """Returns the new fingerprint, once that has been the same twice, and so is not of half a file."""
+        previous = seen = self._loaded
+        while seen == self._loaded or seen != previous:
+            time.sleep(POLL if seen == self._loaded else POLL / 4)
+            trio.from_thread.check_cancelled()
+            previous, seen = seen, self._fingerprint()
+        return seen
 
     async def _reload(self, seen: object) -> None:
         try:

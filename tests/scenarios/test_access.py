@@ -210,8 +210,10 @@ def test_an_owner_who_withdraws_ends_open_connections(proxy, enforce, aliases):
     ]
     with opened(proxy, within("bank"), "open") as owner:
         others = [each for each in aliases if each["metadata"]["name"] not in ("open", "public")]
+        [port] = next(each for each in aliases if each["metadata"]["name"] == "open")["spec"]["ports"][:1]
+        ports = {port["port"]: port["targetPort"]}
         write_manifests(
-            proxy.folder / "aliases.yaml", *others, service("bank/open", None, "moved.remote.test")
+            proxy.folder / "aliases.yaml", *others, service("bank/open", ports, "moved.remote.test")
         )
         assert [cut_off(proxy, client)["result"] for client in doomed] == ["denied"] * 4
         assert get(owner, "open").body == b"bank's"

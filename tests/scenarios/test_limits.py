@@ -31,7 +31,7 @@ def aliases(lab, remote):
     return [
         service("shop/passthrough", {443: remote.port}),
         reencrypt("shop/opaque", {443: remote.port}, app_protocol="opaque"),
-        reencrypt("shop/http", {443: remote.port}),
+        reencrypt("shop/http", {443: remote.port}, pool="false"),
         reencrypt("shop/site", {443: site.port, 80: site.port}),
     ]
 

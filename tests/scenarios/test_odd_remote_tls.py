@@ -7,7 +7,7 @@ import pytest
 import trustme
 
 from tests.support.both_ways import both_ways, way_to
-from tests.support.clients import bad_gateway, connect, connect_tls, curl, refusal, roots, tls_context
+from tests.support.clients import bad_gateway, connect, connect_tls, curl, roots, tls_context
 from tests.support.hellos import client_hello
 from tests.support.messages import get
 from tests.support.remotes import PUBLIC_CA, HttpRemote

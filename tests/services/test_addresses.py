@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from tests.support.clients import bad_gateway, connect_tls, refusal, roots, tls_context
+from tests.support.clients import bad_gateway, connect_tls, roots, tls_context
 from tests.support.messages import get
 from tests.support.proxy import run, write_manifests
 from tests.support.remotes import ALIAS_NAMES, OWN_NAMES, HttpRemote

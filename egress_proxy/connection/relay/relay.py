@@ -3,12 +3,11 @@
 import socket
 from time import monotonic
 
-import trio
-
 from egress_proxy.connection.relay.ending import Cause, judge
 from egress_proxy.connection.relay.flow import Flow
 from egress_proxy.connection.relay.rewriter import Progress
 from egress_proxy.model.results import Outcome
+from egress_proxy.ticks import tick
 
 # A client's own keepalives stop at the ramp, and NAT gateways forget a flow after as little as four minutes.
 KEEPALIVE = 60
@@ -44,7 +43,7 @@ class Relay:
         """Time limits are a timestamp and this slow loop, because a timer for each chunk would cost more."""
         shortest = min(self._idle_timeout, self._half_close_timeout, KEEPALIVE)
         while True:
-            await trio.sleep(min(shortest / 4, QUIET))
+            await tick(min(shortest / 4, QUIET))
             self._check_all(monotonic())
 
     def _check_all(self, now: float) -> None:

@@ -14,11 +14,12 @@ from egress_proxy.connection.upstream.cached_name import CachedName
 from egress_proxy.connection.upstream.nameservers import Nameservers, Server, Status
 from egress_proxy.model.names import is_address, normalise
 from egress_proxy.model.results import Refusal, Result
+from egress_proxy.ticks import tick
 
 MAX_ENTRIES = 16384  # wildcards let clients choose names, so there must be a bound
 MAX_STALE = 3600.0  # seconds past their TTL for which addresses serve while DNS fails (RFC 8767)
 MARGIN = 0.05  # seconds by which a look-up ends ahead of its caller's timeout, so that the log blames DNS
-SWEEP = 0.25  # seconds between searches for names that are about to expire; a quarter of the shortest TTL
+SWEEP = 0.5  # seconds between searches for names that are about to expire; half of the shortest TTL
 SECOND_CHANCE = 2.0  # seconds that a failed dial waits for an answer that is on its way
 MAX_EARLY_QUERIES = 128  # each holds a socket, so no refresh starts early while this many are under way
 MAX_TENANT_QUERIES = 256  # under way; at 20 ms each, that is 6,000 new names a second
@@ -127,7 +128,7 @@ class Resolver:
     async def _keep_fresh(self) -> None:
         """Refreshes a name in use as it expires, so its callers neither wait nor get an old address."""
         while True:
-            await trio.sleep(SWEEP)
+            await tick(SWEEP)
             now = monotonic()
             soon = now + SWEEP
             for host in [host for host, name in self._cache.items() if name.used and name.due <= soon]:

@@ -90,16 +90,16 @@ class Overload:
             pause = max(slack / FASTEST_GROWTH, 2 * (monotonic() - started), SOONEST)
             if pause >= LATEST:
                 await tick(LATEST)
-            elif self._open_now():
+            elif self._open_now() or await self._a_client_comes():
                 await trio.sleep(pause)
-            else:
-                await self._until_a_client_comes()
 
-    async def _until_a_client_comes(self) -> None:
-        """Or the next tick. With no connection, nothing can grow quickly."""
-        with trio.CancelScope() as self._resting:
+    async def _a_client_comes(self) -> bool:
+        """Ahead of the next tick. With no connection, nothing can grow quickly."""
+        with trio.CancelScope() as resting:
+            self._resting = resting
             await tick(LATEST)
         self._resting = None
+        return resting.cancel_called
 
     def wake(self) -> bool:
         """For the first connection of an idle worker. Whether a task has work now."""

@@ -12,7 +12,7 @@ from egress_proxy.model.results import BadInput
 from egress_proxy.sources.manifests import Unreadable, stamps
 
 # Polling sees what inotify misses: a kubelet's swapped symlink, an editor's rename, a network mount.
-POLL = 0.2
+POLL = 0.5  # seconds; an edit then takes effect within one
 
 T = TypeVar("T")
 
@@ -57,7 +57,7 @@ class Followed(Generic[T]):
         """Returns the new fingerprint, once that has been the same twice, and so is not of half a file."""
         previous = seen = self._loaded
         while seen == self._loaded or seen != previous:
-            time.sleep(POLL if seen == self._loaded else POLL / 4)
+            time.sleep(POLL if seen == self._loaded else 0.4 * POLL)
             trio.from_thread.check_cancelled()
             previous, seen = seen, self._fingerprint()
         return seen

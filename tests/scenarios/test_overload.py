@@ -38,6 +38,7 @@ class Site(HttpRemote):
 class Mute(Remote):
     def handle(self, stream):
         stream.socket.settimeout(None)
+        stream.send(frame(SETTINGS, 0, 0))  # any number of streams
         while stream.receive():
             pass
 

@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from tests.support.messages import get
 from tests.support.programs import need
 from tests.support.proxy import environment
 from tests.support.remotes import PUBLIC_CA
@@ -62,6 +63,14 @@ def refusal(proxy, name, port=443, **options):
     # OpenSSL spells them TLSV1_ALERT_ACCESS_DENIED and TLSV1_UNRECOGNIZED_NAME.
     alert = caught.value.reason.partition("_")[2].removeprefix("ALERT_").lower()
     return proxy.logged(client) | {"alert": alert}
+
+
+def bad_gateway(proxy, name, port=443, status=502):
+    """Expects an HTTPS request to get the ramp's own answer. Returns the access line."""
+    with connect_tls(proxy, name, port) as client:
+        reply = get(client, name)
+        assert (reply.status, reply.body[:13]) == (status, b"egress-proxy:")
+    return proxy.logged(client)
 
 
 def curl(proxy, url, *arguments, cafile=None):

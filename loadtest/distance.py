@@ -14,7 +14,7 @@ from statistics import median
 
 import click
 
-from loadtest.support.clients import Client, Route, curl_http1, curl_http2, node, python_requests
+from loadtest.support.clients import Client, Route, curl_http1, curl_http2, curl_post, node, python_requests
 from loadtest.support.delay import ROUND_TRIP_MS, at_a_distance
 from loadtest.support.figure import HEADER, Figure, report
 from loadtest.support.lab import Lab, VoidRun
@@ -28,7 +28,8 @@ CLIENTS = (
     ("Python's requests", python_requests, TARGET_PERCENT),
     ("curl, HTTP/1.1", curl_http1, TARGET_PERCENT),
     ("Node", node, TARGET_PERCENT),
-    ("curl, HTTP/2", curl_http2, None),  # The pool is for HTTP/1.1. This shows what the others pay.
+    ("curl, a POST", curl_post, TARGET_PERCENT),
+    ("curl, HTTP/2", curl_http2, TARGET_PERCENT),
 )
 
 

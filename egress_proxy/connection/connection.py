@@ -79,7 +79,7 @@ class Connection:
             outcome = Outcome(Result.RESET, f"internal error: {type(error).__name__}")
         self.fiber.clear_deadline()
         try:
-            if outcome and not outcome.orderly:
+            if outcome and not outcome.orderly and (outcome.result is not Result.OK or self._is_sending()):
                 error_sent = await self._break_off(outcome)
         finally:
             self._close(outcome, error_sent, monotonic() - started)
@@ -202,6 +202,10 @@ class Connection:
         return len(self.opening.data) + (self.session.held if self.session else 0)
 
     # Its end.
+
+    def _is_sending(self) -> bool:
+        remotes = self.flow.remotes if self.flow else ()
+        return any(map(Socket.unsent, remotes)) or not self.client.aborted
 
     async def _break_off(self, outcome: Outcome) -> bool:
         """Says why, if there are words for it. Otherwise delivers what was relayed, ahead of the reset."""

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from itertools import accumulate
 from time import monotonic
 
@@ -14,22 +15,30 @@ FORGET = 24 * 3600.0  # seconds without traffic, after which a calling namespace
 _BOUNDS = [*map(str, BUCKETS), "+Inf"]
 
 
+@dataclass(slots=True)
+class _Sums:
+    count: int = 0
+    up: int = 0
+    down: int = 0
+    last: float = 0.0  # when it was added to
+
+
 class Totals:
     def __init__(self) -> None:
         self.requests = defaultdict[str, RequestStats](RequestStats)
         self.remotes = Counter[tuple[str, bool]]()  # by alias, and whether it was reused
-        self._ended = defaultdict[tuple[str, str, str], list[int]](lambda: [0, 0, 0])
-        self._callers = defaultdict[str, list[float]](lambda: [0, 0, 0])  # up, down, and when
+        self._ended = defaultdict[tuple[str, str, str], _Sums](_Sums)
+        self._callers = defaultdict[str, _Sums](_Sums)
 
     def add(self, record: Record) -> None:
         row = self._ended[record.alias or "", record.mode or "", record.result]
-        row[0] += 1
-        row[1] += record.bytes_up
-        row[2] += record.bytes_down
+        row.count += 1
+        row.up += record.bytes_up
+        row.down += record.bytes_down
         caller = self._callers[record.caller_namespace or ""]
-        caller[0] += record.bytes_up
-        caller[1] += record.bytes_down
-        caller[2] = monotonic()
+        caller.up += record.bytes_up
+        caller.down += record.bytes_down
+        caller.last = monotonic()
 
     def keep_only(self, exists: Callable[[str], bool]) -> None:
         """Deleted aliases and namespaces must not leave series behind for ever."""
@@ -42,7 +51,7 @@ class Totals:
         }:
             self.requests.pop(alias, None)
             del self.remotes[alias, False], self.remotes[alias, True]
-        for namespace in [name for name, row in self._callers.items() if row[2] < monotonic() - FORGET]:
+        for namespace in [name for name, row in self._callers.items() if row.last < monotonic() - FORGET]:
             del self._callers[namespace]
 
     def samples(self, still_open: Iterable[Record]) -> Samples:
@@ -53,11 +62,11 @@ class Totals:
             samples[metric, (owner, "up")] += up
             samples[metric, (owner, "down")] += down
 
-        for (alias, mode, result), (count, up, down) in self._ended.items():
-            samples[Metric.CONNECTIONS, (alias, str(mode), str(result))] = count
-            add_bytes(Metric.BYTES, alias, up, down)
+        for (alias, mode, result), row in self._ended.items():
+            samples[Metric.CONNECTIONS, (alias, str(mode), str(result))] = row.count
+            add_bytes(Metric.BYTES, alias, row.up, row.down)
         for namespace, row in self._callers.items():
-            add_bytes(Metric.CALLER_BYTES, namespace, row[0], row[1])
+            add_bytes(Metric.CALLER_BYTES, namespace, row.up, row.down)
         for record in still_open:
             if record.alias:
                 add_bytes(Metric.BYTES, record.alias, record.bytes_up, record.bytes_down)

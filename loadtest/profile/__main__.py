@@ -29,6 +29,7 @@ from loadtest.support.remote import FALLBACK_NAME, start_remote
 RECORDED = Path(__file__).with_name("bytecodes.json")
 ALLOWED = 1.1
 NOISE = 25  # Bytecodes. A request that the C part forwards alone has almost none.
+MAX_WAKE_UPS = 12  # Half of that is usual: the loop's two, and two for each file that it follows.
 PYTHON = "{}.{}".format(*sys.version_info)
 CELLS = [f"{mode} {name}" for name in ("connect", "small") for mode in Mode] + ["http pooled", "http h2"]
 CELLS += ["passthrough connect address", "passthrough connect fallback"]  # The others dial a name alone.
@@ -58,6 +59,20 @@ def _at_rest(lab: Lab, ramp: Ramp) -> Counter[Where]:
     """What the timers run in a second. On a slower machine more of that would fall on each request."""
     counted, seconds, _ = _count(lab, ramp, lambda: time.sleep(2) or 0)
     return Counter({where: count / seconds for where, count in counted.items()})
+
+
+def _wake_ups(ramp: Ramp) -> float:
+    """In a second, of all its threads."""
+
+    def so_far() -> int:
+        threads = Path(f"/proc/{ramp.process.child.pid}/task").glob("*/status")
+        return sum(
+            int(re.findall(r"\nvoluntary_ctxt_switches:\s*(\d+)", each.read_text())[0]) for each in threads
+        )
+
+    before = so_far()
+    time.sleep(3)
+    return (so_far() - before) / 3
 
 
 def _count(lab: Lab, ramp: Ramp, load: Callable[[], int]) -> tuple[Counter[Where], float, int]:
@@ -154,6 +169,7 @@ def main(cells: Sequence[str], functions: bool, calls: bool, record: bool) -> No
         ramp = start_ramp(lab, remote, aliases, module=f"{__package__}.counted", more_env=counts)
         at_rest = _at_rest(lab, ramp)
         measured = {cell: _measure(lab, ramp, cell, at_rest, calls) for cell in cells}
+        wake_ups = _wake_ups(ramp)
     bytecodes = {cell: Counter[str]() for cell in cells}
     for cell, each in measured.items():
         for where, count in each.bytecodes.items():
@@ -161,6 +177,9 @@ def main(cells: Sequence[str], functions: bool, calls: bool, record: bool) -> No
     _print_table("Bytecodes", bytecodes, least=5, digits=0)
     if calls:
         _print_table("System calls", {cell: Counter(each.calls) for cell, each in measured.items()}, 0.1, 1)
+    click.echo(f"Idle, it wakes {wake_ups:.1f} times a second.")
+    if wake_ups > MAX_WAKE_UPS:
+        raise click.ClickException("an idle ramp does not sleep")
 
     totals = {cell: max(round(each.total()), 0) for cell, each in bytecodes.items()}
     recorded = json.loads(RECORDED.read_text())

@@ -71,9 +71,9 @@ def python_requests(route: Route, count: int) -> list[float]:
     return [ask() for _ in range(count)]
 
 
-def _curl(version: str, route: Route, count: int) -> list[float]:
+def _curl(flags: list[str], route: Route, count: int) -> list[float]:
     command: Command = [
-        *(CURL.find().path, "--disable", "--no-progress-meter", "--noproxy", "*", version),
+        *(CURL.find().path, "--disable", "--no-progress-meter", "--noproxy", "*", *flags),
         *("--cacert", route.ca, "--connect-to", f"::127.0.0.1:{route.port}", "--output", os.devnull),
         *("--write-out", "%{response_code} %{size_download} %{time_total}\n"),
         f"https://{route.name}{PATH}{WITNESS}",
@@ -81,8 +81,9 @@ def _curl(version: str, route: Route, count: int) -> list[float]:
     return [seconds for _ in range(count) for seconds in _run(command, 1)]
 
 
-curl_http1: Client = partial(_curl, "--http1.1")
-curl_http2: Client = partial(_curl, "--http2")
+curl_http1: Client = partial(_curl, ["--http1.1"])
+curl_post: Client = partial(_curl, ["--http1.1", "--data", "amount=42"])
+curl_http2: Client = partial(_curl, ["--http2"])
 
 
 def node(route: Route, count: int) -> list[float]:

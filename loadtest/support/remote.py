@@ -102,6 +102,7 @@ def _config(hosts: list[str], remote: Remote, pem: Path, root: Path) -> str:
                 root {root};
                 client_max_body_size 0;
                 location /small/ {{ rewrite ^ /small break; }}
+                error_page 405 =200 $uri?$args;  # So that a POST gets the file too.
                 location /upload {{ return 204; }}
                 access_log {remote.witness_log} seen if=$arg_witness;
             }}

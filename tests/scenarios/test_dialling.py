@@ -1,10 +1,11 @@
 """Finding the remote: DNS, dead addresses, and the ways a dial fails."""
 
-from contextlib import closing
+import ssl
+from contextlib import closing, suppress
 
 import pytest
 
-from tests.support.clients import connect, refusal
+from tests.support.clients import bad_gateway, connect, connect_tls, refusal
 from tests.support.messages import get, read_message, request
 from tests.support.remotes import DeadPort, HttpRemote, Remote
 from tests.support.services import reencrypt, service
@@ -122,3 +123,34 @@ def test_the_connect_timeout_covers_dns_tcp_and_tls(proxy):
             status = read_message(client).status
         outcome = status, proxy.logged(client)["result"]
         assert outcome == (504, "timeout") or (name, *outcome) == ("unanswered", 502, "dns_failed")
+
+
+class Fickle(HttpRemote):
+    """Once `says` is set, it answers a hello with that much of a handshake, and closes."""
+
+    says = None
+
+    def _serve(self, stream):
+        if self.says is None:
+            return super()._serve(stream)
+        incoming, outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        incoming.write(stream.receive())
+        with suppress(ssl.SSLWantReadError):
+            self.context.wrap_bio(incoming, outgoing, server_side=True).do_handshake()
+        stream.send(outgoing.read()[: self.says])
+        stream.close()
+
+
+@pytest.mark.parametrize(
+    ("known", "says", "dials"), [(False, 0, 1), (False, 150, 1), (True, 150, 1), (True, 0, 2)]
+)
+def test_a_remote_that_closes_in_mid_handshake_is_dialled_again_only_for_a_short_cut(lab, known, says, dials):
+    remote = lab.add(Fickle())
+    with lab.serve(reencrypt("shop/pay", {443: remote.port}, pool="false")) as proxy:
+        if known:  # so the next hello has a session, and one key share
+            with connect_tls(proxy, "pay.shop.svc") as client:
+                get(client, "pay.shop.svc")
+            proxy.logged(client)
+        remote.says = says
+        assert bad_gateway(proxy, "pay.shop.svc")["result"] == "connect_failed"
+    assert len(remote.connections) - known == dials

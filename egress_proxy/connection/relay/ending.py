@@ -1,5 +1,7 @@
 """How a relayed connection ended, and what the log is to call that."""
 
+import errno
+import os
 from enum import Enum, auto
 
 from msgspec import Struct
@@ -18,6 +20,7 @@ GOODBYE = 1 << 10  # room for a close_notify, a session ticket or a GOAWAY, whic
 ALERT_SIZES = (24, 31, 23)  # of a record that holds an alert: TLS 1.3; 1.2 with AES-GCM, with ChaCha20
 
 _OK = Outcome(Result.OK, orderly=True)
+_LEFT_ABRUPTLY = Outcome(Result.OK, f"the client aborted: {os.strerror(errno.ECONNRESET)}")
 _UNFINISHED = {
     Progress.AWAITING: "a request had no answer",
     Progress.RESPONDING: "the response was cut short",
@@ -46,22 +49,21 @@ def judge(
 ) -> Outcome:
     """`postgresql_tls`: the stream is PostgreSQL, inside TLS that we do not open."""
     cause, by, error = ending.cause, ending.by, ending.error
-    if error and cause is Cause.CRASHED:
-        raise error
-    if ending.refusal:
-        return ending.refusal
     remote = remote or client  # with none, only the client's side can be amiss
     progress = rewriter.progress if rewriter else Progress.UNFRAMED
     if cause is Cause.CLOSED and progress not in _UNFINISHED and not (client.broken or remote.broken):
         return _OK
+    if isinstance(error, ConnectionResetError) and by is client and _delivered(client, remote, progress):
+        return _LEFT_ABRUPTLY  # as many do, by closing with a ticket or a close_notify unread
+    if error and cause is Cause.CRASHED:
+        raise error
+    if ending.refusal:
+        return ending.refusal
     if cause is Cause.IDLE:
         return Outcome(Result.TIMEOUT, "idle for longer than --idle-timeout")
-    if (
-        cause is Cause.ABORTED
-        and isinstance(error, OSError)
-        and (late := _late_handshake(error, by is client, remote, rewriter))
-    ):
-        return late
+    if cause is Cause.ABORTED and isinstance(error, OSError):
+        if late := _late_handshake(error, by is client, remote, rewriter):
+            return late
     for each in client, remote:
         if cause is Cause.CLOSED and each.broken and _undelivered(each) > GOODBYE:
             cause, by, error = Cause.ABORTED, each, each.broken  # its backlog was dropped, not drained

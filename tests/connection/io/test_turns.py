@@ -102,6 +102,7 @@ def test_reads_shrink_while_they_are_slow_to_work_through(ready_socket):
     for _ in range(4):
         poller._serve(None, 0)
     assert sizes == [FIRST_READ, FIRST_READ // 4, LEAST_READ, LEAST_READ]
+    assert not sock.bounded  # which could not be undone
     for _ in range(10):
         sock.resize(0)
     assert sock.read_size == CHUNK

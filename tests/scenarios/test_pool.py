@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from egress_proxy.connection.upstream.pool import MAX_PER_CALLER
+from egress_proxy.connection.upstream.idle import MAX_PER_CALLER
 from tests.support.both_ways import way_to
 from tests.support.clients import connect, connect_tls, roots, tls_context
 from tests.support.messages import get, head, read_message, request, response

@@ -3,32 +3,19 @@ from itertools import pairwise, product
 
 import h11
 import pytest
-from egress_proxy.connection.http.names import Names
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from egress_proxy.connection.http.codec.http1_heads import parse_request
 from egress_proxy.connection.http.codec.syntax import MAX_HEAD
-from egress_proxy.connection.http.exchange import Exchange
-from egress_proxy.connection.http.http1 import Http1
 from egress_proxy.connection.relay.rewriter import Progress
-from egress_proxy.model.aliases.alias import Alias
-from egress_proxy.model.names import AliasId
-from egress_proxy.model.routing.route import Route
-from egress_proxy.model.routing.target import Target
-from egress_proxy.report.requests import RequestStats
+from tests.support.rewriters import ALIAS, REMOTE, Relayed, chain_for
 
-ALIAS, REMOTE = b"pay.shop.svc", b"api.example.com"
 GET = b"GET / HTTP/1.1\r\nHost: pay.shop.svc\r\n\r\n"
 
 
-def rewriter(port=443, client_tls=True, remote_tls=True, preserve=False):
-    host = REMOTE.decode()
-    alias = Alias(AliasId("shop", "pay"), target=host, preserve_host=preserve)
-    route = Route(alias.id, alias, Target(alias.id, host, port, host, remote_tls), None)
-    return Http1(
-        Exchange(Names(route, ALIAS.decode(), 443 if client_tls else 80, client_tls), RequestStats())
-    )
+def rewriter(**route):
+    return Relayed(chain_for(**route))
 
 
 def get_with(fields):
@@ -120,16 +107,20 @@ def respelt(stream):
     return re.sub(rb"(\n[0-9a-fA-F]+)([ \t]+);", rb"\1;\2", stream)  # space before a chunk extension
 
 
+def has_stopped(http):
+    return bool(http.failure or http.session.waiting or http.session._requests.error)
+
+
 def refuses_or_agrees(stream, cuts=()):
     """Equal events mean equal bodies and ends. A Host left as it was would be a start that we missed."""
     whole, in_pieces = rewriter(), rewriter()
     out = feed(whole.up, stream)
-    assert (feed(in_pieces.up, stream, cuts), in_pieces.holding) == (out, whole.holding)
+    assert (feed(in_pieces.up, stream, cuts), has_stopped(in_pieces)) == (out, has_stopped(whole))
 
     sent, _, objected = as_h11_sees(respelt(stream))
     received, hosts, _ = as_h11_sees(respelt(out))
     assert set(hosts) <= {REMOTE}
-    if whole.holding:
+    if has_stopped(whole):
         assert received == sent[: len(received)], stream
     else:
         assert (received, objected) == (sent, False), stream
@@ -157,7 +148,7 @@ def test_response_heads_are_mapped_and_bodies_are_not_however_they_are_cut(endin
     http = rewriter()
     http.up(GET * len(endings))
     assert feed(http.down, stream(REMOTE), cuts) == stream(ALIAS)
-    assert http.progress is Progress.IDLE
+    assert http.session.progress is Progress.IDLE
 
 
 @pytest.mark.parametrize(
@@ -191,9 +182,9 @@ def test_head_limit(over, status, cuts):
 @pytest.mark.parametrize(("status", "host"), [(b"101", ALIAS), (b"204", REMOTE)])
 def test_what_follows_an_upgrade_waits_for_the_answer(status, host):
     http, upgrade = rewriter(), get_with(b"Upgrade: websocket")
-    assert http.up(upgrade + GET) + http.pending_output()[0] == upgrade.replace(ALIAS, REMOTE)
+    assert http.up(upgrade + GET) == upgrade.replace(ALIAS, REMOTE)
     http.down(b"HTTP/1.1 %s X\r\n\r\n" % status)
-    assert http.pending_output()[0] == GET.replace(ALIAS, host)
+    assert http.up() == GET.replace(ALIAS, host)
 
 
 @pytest.mark.parametrize(
@@ -202,7 +193,7 @@ def test_what_follows_an_upgrade_waits_for_the_answer(status, host):
         ({"port": 8443}, REMOTE + b":8443"),
         ({"port": 80}, REMOTE + b":80"),
         ({"port": 80, "remote_tls": False}, REMOTE),
-        ({"preserve": True}, ALIAS),
+        ({"preserve_host": True}, ALIAS),
     ],
 )
 def test_host(route, host):
@@ -216,7 +207,7 @@ def test_an_added_field_stays_one_field(value):
 
 
 def test_a_preserved_host_cannot_change():
-    http = rewriter(preserve=True)
+    http = rewriter(preserve_host=True)
     assert http.up(GET + GET.replace(ALIAS, b"other.test")) == GET
     http.down(b"HTTP/1.1 204 X\r\n\r\n")
     assert http.failure.status == 421

@@ -81,3 +81,16 @@ def test_a_connection_that_has_asked_nothing_does_not_hold_the_drain(serve):
     with connect(proxy) as plain, connect_tls(proxy, "pay.shop.svc") as secure:
         proxy.terminate()
         assert (plain.read_to_end(), secure.read_to_end(), proxy.exit_code()) == (b"", b"", 0)
+
+
+def test_a_client_that_has_only_shaken_hands_outlasts_one_that_is_idle(serve, remote):
+    proxy = serve("--drain-timeout=10m")
+    with connect_tls(proxy, "pay.shop.svc") as new, connect(proxy) as idle:
+        get(idle, "site.shop")
+        proxy.terminate()
+        assert idle.read_to_end() == b""
+        new.send(request("pay.shop.svc"))
+        with remote.accept() as server:
+            server.read_head()
+            server.send(response(b"first"))
+            assert read_message(new).body == b"first"

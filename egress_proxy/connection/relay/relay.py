@@ -1,5 +1,6 @@
 """Holds the open flows, and keeps their time limits."""
 
+import math
 import socket
 from time import monotonic
 
@@ -13,6 +14,8 @@ from egress_proxy.ticks import tick
 KEEPALIVE = 60
 CROSSING = 0.5  # seconds for which a FIN is held back; longer than a round trip
 QUIET = 1.0  # seconds without a request, after which a draining ramp closes a kept-alive connection
+# A client does not send its first request again, so one that has yet to send that is given longer.
+_GRACE = {Progress.IDLE: QUIET, Progress.UNUSED: 5 * QUIET}
 
 
 class Relay:
@@ -73,7 +76,7 @@ class Relay:
             flow.finish(Cause.IDLE)
         elif half_closed and (not flow.unsent or any(each.broken for each in flow.remotes)):
             flow.finish(Cause.HALF_CLOSED)
-        elif draining and flow.rewriter and flow.rewriter.progress in (Progress.IDLE, Progress.UNUSED):
+        elif draining and flow.rewriter and quiet > _GRACE.get(flow.rewriter.progress, math.inf):
             flow.close()
         elif unprobed:
             flow.kept_alive = True

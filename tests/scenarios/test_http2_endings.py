@@ -2,6 +2,7 @@
 
 import pytest
 from h2 import events
+from hyperframe.frame import GoAwayFrame
 
 from tests.support.clients import connect_tls
 from tests.support.http2 import H2Peer
@@ -16,14 +17,17 @@ def remote(lab):
 
 @pytest.fixture(scope="module")
 def proxy(lab, remote):
-    return lab.serve(reencrypt("shop/pay", {443: remote.port}, host_header="preserve"))
+    return lab.serve(reencrypt("shop/pay", {443: remote.port}, host_header="preserve", pool="false"))
 
 
 @pytest.fixture
 def ends(proxy, remote):
-    remote.forget()
-    with connect_tls(proxy, "pay.shop.svc", alpn=["h2"]) as client, remote.accept() as server:
-        yield H2Peer(client, client_side=True), H2Peer(server, client_side=False)
+    """With a request on stream 1."""
+    with connect_tls(proxy, "pay.shop.svc", alpn=["h2"]) as stream:
+        (client := H2Peer(stream, client_side=True)).request("pay.shop.svc")
+        with remote.accept() as server:
+            (server := H2Peer(server, client_side=False)).wait_for(events.RequestReceived)
+            yield client, server
 
 
 def begin_response(server):
@@ -52,8 +56,6 @@ ANSWERS = {
 @pytest.mark.parametrize("answer", ANSWERS)
 def test_only_a_whole_response_is_ok(proxy, ends, answer):
     (client, server), (act, result, detail) = ends, ANSWERS[answer]
-    client.request("pay.shop.svc")
-    server.wait_for(events.RequestReceived)
     act(server)
     server.flush()
     server.stream.half_close()
@@ -65,7 +67,7 @@ def test_only_a_whole_response_is_ok(proxy, ends, answer):
 
 def test_a_stream_that_the_client_cancels_is_no_failure(proxy, ends):
     client, server = ends
-    client.h2.reset_stream(client.request("pay.shop.svc"), 8)
+    client.h2.reset_stream(1, 8)
     client.flush()
     server.wait_for(events.StreamReset)
     server.stream.half_close()
@@ -76,10 +78,11 @@ def test_a_stream_that_the_client_cancels_is_no_failure(proxy, ends):
 
 def test_a_request_that_crosses_a_graceful_goaway_is_no_failure(proxy, ends):
     client, server = ends
-    server.h2.close_connection(0, last_stream_id=0)
-    server.stream.send(goaway := server.h2.data_to_send())
+    server.h2.send_headers(1, [(":status", "204")], end_stream=True)
+    server.h2.close_connection(0)
+    server.flush()
     received = b""
-    while not received.endswith(goaway):
+    while GoAwayFrame(last_stream_id=1).serialize() not in received:
         received += client.stream.receive()
     client.request("pay.shop.svc")
     client.stream.half_close()
@@ -94,7 +97,8 @@ def test_a_preserved_authority_for_another_site_gets_421(proxy, ends):
     assert dict(client.wait_for(events.ResponseReceived).headers)[b":status"] == b"421"
     client.request("pay.shop.svc", path="/next")
     assert dict(server.wait_for(events.RequestReceived).headers)[b":path"] == b"/next"
-    server.h2.send_headers(3, [(":status", "204")], end_stream=True)
+    for stream in 1, 3:
+        server.h2.send_headers(stream, [(":status", "204")], end_stream=True)
     server.flush()
     server.stream.half_close()
     client.stream.read_to_end()

@@ -5,9 +5,11 @@ from datetime import UTC, datetime
 
 import pytest
 import trustme
+from h2 import events
 
 from tests.support.clients import connect, connect_tls, refusal
-from tests.support.messages import get
+from tests.support.http2 import H2Peer
+from tests.support.messages import get, request
 from tests.support.remotes import HttpRemote, Remote
 from tests.support.services import reencrypt
 from tests.support.waiting import PATIENCE, background
@@ -41,7 +43,7 @@ def proxy(lab, sites, speakers):
         reencrypt("shop/renamed", ports["good"], server_name="other.test"),
         reencrypt("shop/pinned", ports["good"], remote_ca="missing.pem"),
         *(
-            reencrypt(f"{host_header}/{speaks}", {443: remote.port}, host_header=host_header)
+            reencrypt(f"{host_header}/{speaks}", {443: remote.port}, host_header=host_header, pool="false")
             for speaks, remote in speakers.items()
             for host_header in ("remote", "preserve")
         ),
@@ -59,13 +61,12 @@ def fetch(proxy, name):
     ("fault", "words"), [("expired", "expired"), ("untrusted", "issuer"), ("misnamed", "mismatch")]
 )
 def test_a_remote_with_a_bad_certificate_gets_no_request(proxy, sites, fault, words):
-    line = refusal(proxy, f"{fault}.shop.svc")
-    assert (line["result"], line["alert"]) == ("remote_untrusted", "internal_error")
-    assert words in line["detail"].lower()
-
-    with connect(proxy) as client:
-        assert get(client, f"{fault}.shop").status == 502
-    assert proxy.logged(client)["result"] == "remote_untrusted"
+    name = f"{fault}.shop.svc"
+    for client in connect_tls(proxy, name), connect_tls(proxy, name, alpn=OFFERS["both"]), connect(proxy):
+        with client:
+            assert get(client, name).status == 502
+        line = proxy.logged(client)
+        assert line["result"] == "remote_untrusted" and words in line["detail"].lower()
     assert sites[fault].requests == []
 
 
@@ -74,9 +75,15 @@ def test_a_remote_known_by_its_address_is_verified_by_it(proxy, sites):
     assert sites["numbered"].requests.pop().sni is None
 
 
+def result_of(proxy, name):
+    with connect_tls(proxy, name) as client:
+        assert get(client, name).status == 502
+    return proxy.logged(client)["result"]
+
+
 def test_a_session_with_a_remote_does_not_vouch_for_another_name(proxy):
     assert fetch(proxy, "good.shop.svc") == b"hello"
-    assert refusal(proxy, "renamed.shop.svc")["result"] == "remote_untrusted"
+    assert result_of(proxy, "renamed.shop.svc") == "remote_untrusted"
 
 
 def test_an_alias_whose_remote_ca_is_missing_does_not_fall_back_on_the_usual_roots(proxy):
@@ -88,16 +95,20 @@ def test_an_alias_whose_remote_ca_is_missing_does_not_fall_back_on_the_usual_roo
 @pytest.mark.parametrize("offers", OFFERS)
 def test_both_legs_agree_on_a_protocol_or_fail_cleanly(proxy, speakers, offers, speaks, host_header):
     common = [name for name in OFFERS[speaks] if name in OFFERS[offers]]
+    name = f"{speaks}.{host_header}.svc"
     speakers[speaks].forget()
-    try:
-        client = connect_tls(proxy, f"{speaks}.{host_header}.svc", alpn=OFFERS[offers])
-    except ssl.SSLError as error:
-        assert "ALERT" in error.reason
-        assert OFFERS[offers] and not common
-        return
-    with client, speakers[speaks].accept() as server:
-        assert client.alpn == (common[0] if common else None)
-        assert (server.alpn or "http/1.1") == (client.alpn or "http/1.1")
+    with connect_tls(proxy, name, alpn=OFFERS[offers]) as client:
+        assert client.alpn == next(iter(common or OFFERS[offers]), None)
+        if client.alpn == "h2":
+            (peer := H2Peer(client, client_side=True)).request(name)
+        else:
+            client.send(request(name))
+        if client.alpn == "h2" and not common:
+            assert dict(peer.wait_for(events.ResponseReceived).headers)[b":status"] == b"502"
+            return
+        with speakers[speaks].accept() as server:
+            assert (server.alpn or "http/1.1") == (client.alpn or "http/1.1")
+            assert server.read(3) == (b"PRI" if client.alpn == "h2" else b"GET")
 
 
 def test_clients_with_different_offers_do_not_race(proxy, speakers):
@@ -116,7 +127,7 @@ def test_a_remote_with_one_curve_keeps_working_and_has_its_sessions_resumed(lab,
     site = lab.add(HttpRemote())
     site.context.set_ecdh_curve(curve)
     site.context.maximum_version = ssl.TLSVersion[version]
-    with lab.serve(reencrypt("shop/site", {443: site.port})) as proxy:
+    with lab.serve(reencrypt("shop/site", {443: site.port}, pool="false")) as proxy:
         assert [fetch(proxy, "site.shop.svc") for _ in range(5)] == [b"hello"] * 5
     assert [stream.tls.session_reused for stream in site.connections[2:]] == [True] * 3
 
@@ -125,7 +136,7 @@ def test_a_remote_that_gives_up_x25519_is_dialled_again(lab):
     site = lab.add(HttpRemote())
     site.context.set_ecdh_curve("X25519")
     stock = {"OPENSSL_CONF": "/dev/null"}  # a system may prefer other curves
-    with lab.serve(reencrypt("shop/site", {443: site.port}), env=stock) as proxy:
+    with lab.serve(reencrypt("shop/site", {443: site.port}, pool="false"), env=stock) as proxy:
         assert fetch(proxy, "site.shop.svc") == b"hello"
         site.context.set_ecdh_curve("prime256v1")
         assert [fetch(proxy, "site.shop.svc") for _ in range(3)] == [b"hello"] * 3
@@ -138,7 +149,7 @@ def test_remotes_with_one_name_and_port_do_not_share_what_is_remembered(lab):
     first.context.set_ecdh_curve("X25519")
     second.context.set_ecdh_curve("prime256v1")
     aliases = [
-        reencrypt(f"{namespace}/site", {443: first.port}, address, server_name="remote.test")
+        reencrypt(f"{namespace}/site", {443: first.port}, address, server_name="remote.test", pool="false")
         for namespace, address in [("shop", "127.0.0.2"), ("bank", "127.0.0.3")]
     ]
     with lab.serve(*aliases, env={"OPENSSL_CONF": "/dev/null"}) as proxy:

@@ -122,7 +122,7 @@ def frames(data):
 
 
 @pytest.mark.parametrize("tls", [True, False], ids=["tls", "h2c"])
-@pytest.mark.parametrize(("count", "size"), [(64, 0), (5, 16384)], ids=["frames", "bytes"])
+@pytest.mark.parametrize(("count", "size"), [(64, 0), (16, 16384)], ids=["frames", "bytes"])
 def test_a_header_block_past_its_bounds_gets_goaway(proxy, tls, count, size):
     block = HeadersFrame(1, b"\x82").serialize() + ContinuationFrame(1, bytes(size)).serialize() * count
     with connect_tls(proxy, "site.shop.svc", alpn=["h2"]) if tls else connect(proxy) as client:

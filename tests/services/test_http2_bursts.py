@@ -59,8 +59,9 @@ def way(proxy, ports, direct):
 def test_a_thousand_requests_in_one_write_are_all_answered(way):
     with way("secure").connect(["h2"]) as stream:
         client = H2Peer(stream, client_side=True)
-        client.wait_for(events.RemoteSettingsChanged)
-        for number in range(1000):
+        client.request("secure.shop.svc", path="/page")  # the remote's limit comes with its first answer
+        client.wait_for(events.StreamEnded)
+        for number in range(1, 1001):
             pseudo = {":method": "GET", ":scheme": "https", ":authority": "secure.shop.svc"}
             fields = {":path": f"/page?{number}"} | {f"x-{each}": f"{number}" for each in range(7)}
             client.h2.send_headers(2 * number + 1, list((pseudo | fields).items()), end_stream=True)

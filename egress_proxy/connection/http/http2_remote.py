@@ -7,9 +7,9 @@ from typing import Protocol
 
 from egress_proxy.connection.http import screen
 from egress_proxy.connection.http.codec import http2_framing as h2
-from egress_proxy.connection.http.codec.header_blocks import Blocks
 from egress_proxy.connection.http.codec.header_decoder import Decoder
-from egress_proxy.connection.http.codec.http2_heads import Block, Http2Response, response_block
+from egress_proxy.connection.http.codec.header_fields import Block
+from egress_proxy.connection.http.codec.http2_heads import SMALL_HEAD, Http2Response, as_block, encode_origin
 from egress_proxy.connection.http.codec.http2_peer import TURN, Peer
 from egress_proxy.connection.http.codec.http2_streams import Leg
 from egress_proxy.connection.http.exchange import Chain, Exchange, Reply, Retry
@@ -18,76 +18,89 @@ from egress_proxy.connection.relay.ending import Cause
 from egress_proxy.connection.relay.flow import Flow
 from egress_proxy.connection.upstream.connect import Upstream
 from egress_proxy.model.results import Outcome, Refusal, Result
+from egress_proxy.model.routing.target import Target
+
+MAX_PINGS = 1024  # unanswered; a client has one or two
 
 _IS_WORD = re.compile(rb"too_many_pings|graceful_stop|max_age|max_idle").fullmatch  # gRPC acts on these
 _STATUSES = {b"%d" % status: status for status in range(100, 1000) if status != 101}
 
 
-class Holder(Protocol):
-    client: Peer
+class Owner(Protocol):
     flow: Flow
     chain: Chain
-    failure: Outcome | None
     needs_attention: bool
 
+    @property
+    def client(self) -> Peer: ...
+    def fail(self, exchange: Exchange, outcome: Outcome) -> None: ...
     def abandon(self, exchange: Exchange, verdict: Reply | Retry) -> None: ...
     def on_settings(self, remote: "Http2Remote") -> None: ...
     def on_goaway(self, remote: "Http2Remote", last: int, code: int, text: bytes) -> None: ...
 
 
 class Http2Remote(Peer):
-    last = -1
+    """Of a request's two legs, `near` is the one to the client and `far` the one to this remote."""
 
-    def __init__(self, holder: Holder, upstream: Upstream) -> None:
-        super().__init__(self, Blocks(Decoder(), response_block), self._response, self._response_data)
-        self._holder, self._client, self.upstream = holder, holder.client, upstream
+    last = -1
+    retired = False  # it gets no new stream
+
+    def __init__(self, owner: Owner, upstream: Upstream) -> None:
+        super().__init__(Decoder(as_block))
+        self._owner, self._client, self.upstream = owner, owner.client, upstream
         self._first_grant = self._client.initial_window
         self._heads: dict[Leg, bytes] = {}  # of this turn's screened responses, which can still be withheld
-        self._screened = holder.chain.screens
-        self.pings: deque[bytes] = deque(maxlen=1024)  # the client's, unanswered
+        self._screened = owner.chain.screens
+        self.crowded: deque[Exchange] = deque()  # those that wait for it to be under its limit of streams
+        self.pings: deque[bytes] = deque(maxlen=MAX_PINGS)  # the client's, unanswered
         self.out += h2.PREFACE, h2.settings({h2.ENABLE_PUSH: 0, h2.INITIAL_WINDOW_SIZE: self._first_grant})
         self.grant(self._client.window)
-        self._client.grant(self.window)
         upstream.socket.rewrite = self.down
+
+    def serves(self, target: Target) -> bool:
+        return self.upstream.target == target and not self.retired
+
+    def unanswered_above(self, last: int) -> list[Leg]:
+        return [far for far in self.legs.values() if far.id > last and not far.exchange.status]
+
+    def open(self, near: Leg) -> Leg:
+        exchange, request = near.exchange, near.exchange.request
+        self.last = stream = self.last + 2
+        far = self.legs[stream] = near.other = Leg(
+            self, stream, self.initial_window, self._first_grant, exchange, near, True, request.has_body
+        )
+        head = encode_origin(request.host, exchange.target.tls) + request.block.encoded
+        self._write_headers(stream, head, not request.has_body)
+        if near.window > far.granted:
+            self.grant_stream(far, near.window)
+        if request.original.size > SMALL_HEAD and not (exchange.chain.retries and exchange.repeatable):
+            request.forget()
+        return far
+
+    def ping(self, payload: bytes) -> None:
+        self.pings.append(payload)
+        self.out.append(h2.frame(h2.PING, 0, 0, payload))
+
+    # What it sends.
 
     def down(self, data: Bytes) -> bytes:
         client = self._client
         try:
             self.feed(data)
         except Refusal as refusal:
-            outcome = Outcome(Result.BAD_HTTP, f"from the remote: {refusal.detail}", status=502)
-            self._holder.flow.finish(Cause.REFUSED, refusal=outcome)
+            self._owner.flow.finish(Cause.REFUSED, refusal=_bad_response(refusal.detail))
         while self._heads:
             client.send_headers(*self._heads.popitem(), 0)
         if self.out or self.has_more or client.blocked:
-            self._holder.needs_attention = True
+            self._owner.needs_attention = True
         return client.take_output()
 
-    def open(self, near: Leg, head: bytes, has_body: bool) -> None:
-        self.last = stream = self.last + 2
-        self.write_headers(stream, head, 0 if has_body else h2.END_STREAM)
-        if far := near.other:  # it has waited, and may have a body by now
-            self.take_over(far)
-            far.id, far.window, far.granted = stream, self.initial_window, self._first_grant
-            self.legs[stream] = far
-            self.flush(far)
-        else:
-            far = Leg(
-                self, stream, self.initial_window, self._first_grant, near.exchange, near, True, has_body
-            )
-            self.legs[stream] = near.other = far
-        if near.window > far.granted:
-            self.grant_stream(far, near.window)
-
-    def ping(self, payload: bytes) -> None:
-        self.pings.append(payload)
-        self.out.append(h2.frame(h2.PING, 0, 0, payload))
-
-    def _response(self, _: Peer, stream: int, block: Block, end: int) -> None:
-        if not (far := self.legs.get(stream) or self.check_was_opened(stream)) or not (near := far.other):
+    def on_headers(self, stream: int, block: Block, end: int) -> None:
+        far = self.legs.get(stream) or self.find(stream)
+        if not (far and (near := far.other)):
             return
-        exchange: Exchange = far.exchange
-        response = Http2Response(block, block.named, _STATUSES.get(block.named.get(b":status", b""), 0))
+        exchange, named = far.exchange, block.named
+        response = Http2Response(block, named, _STATUSES.get(named.get(b":status", b""), 0))
         if exchange.status:
             if not (far.receiving and end) or block.fault:
                 return self.fault(far, "a response's trailers are malformed")
@@ -96,7 +109,7 @@ class Http2Remote(Peer):
         elif not response.status or (end and response.status < 200):
             return self.fault(far, "a response's head is malformed or too large")
         elif verdict := exchange.on_response(response):
-            return self._holder.abandon(exchange, verdict)
+            return self._owner.abandon(exchange, verdict)
         elif exchange.screen:
             self._screened = True
             self.spent += exchange.screen.work * TURN // screen.TURN
@@ -105,12 +118,12 @@ class Http2Remote(Peer):
                 return
         self._client.send_headers(near, response.block.encoded, end)
         if end:
-            grpc = block.named.get(b"grpc-status", b"")
+            grpc = named.get(b"grpc-status", b"")
             exchange.grpc = int(grpc) if grpc.isdigit() and len(grpc) < 4 else None
             exchange.end()
             self.received_end(far)
 
-    def _response_data(self, far: Leg, data: bytes, end: int) -> None:
+    def on_data(self, far: Leg, data: bytes, end: int) -> None:
         exchange, near = far.exchange, far.other
         if not (exchange.status and near):
             return self.fault(far, "a response's body came ahead of its head")
@@ -119,6 +132,35 @@ class Http2Remote(Peer):
         self._client.send_data(near, data, end)
         if end:
             exchange.end()
+
+    def on_reset(self, far: Leg, code: int, fault: str | None) -> None:
+        if not (near := far.other):
+            return
+        near.other, flow = None, self._owner.flow
+        if fault:
+            return self._withhold(near, _bad_response(fault))
+        self._pass_screened(near, b"", 0)
+        # curl 7.88 loses a response that shares its TLS record with the remote's reset.
+        flow.write(flow.client, self._client.take_output())
+        self._client.send_reset(near, code)
+        self._owner.fail(far.exchange, Outcome(Result.RESET, f"the remote reset a stream, with code {code}"))
+
+    def on_window(self) -> None:
+        self._client.grant(self.window)
+
+    def on_pong(self, payload: bytes) -> None:
+        if payload in self.pings:
+            self.pings.remove(payload)
+            self._client.pong(payload)
+
+    def on_settings(self) -> None:
+        self._owner.on_settings(self)
+
+    def on_goaway(self, last: int, code: int, text: bytes) -> None:
+        could_hold_a_key = self._screened and not _IS_WORD(text)
+        self._owner.on_goaway(self, last, code, b"" if could_hold_a_key else text)
+
+    # Responses that are searched for the alias's keys.
 
     def _screen_data(self, near: Leg, body: screen.BodyScreen, data: bytes, end: int, at: int = 0) -> None:
         if near.exchange.ended:  # between two turns
@@ -155,40 +197,12 @@ class Http2Remote(Peer):
     def _withhold(self, near: Leg, outcome: Outcome) -> None:
         if self._heads.pop(near, None) is not None:
             near.exchange.take_back_status()
-        self._holder.abandon(near.exchange, outcome)
-
-    def on_reset(self, far: Leg, code: int, fault: str | None) -> None:
-        holder, exchange = self._holder, far.exchange
-        if not (near := far.other):
-            return
-        near.other = None
-        if fault:
-            return self._withhold(near, Outcome(Result.BAD_HTTP, f"from the remote: {fault}", status=502))
-        self._pass_screened(near, b"", 0)
-        # curl 7.88 loses a response that shares its TLS record with the remote's reset.
-        holder.flow.write(holder.flow.client, self._client.take_output())
-        self._client.send_reset(near, code)
-        if not exchange.ended:
-            holder.failure = holder.failure or Outcome(
-                Result.RESET, f"the remote reset a stream, with code {code}"
-            )
-            exchange.end(Result.RESET)
-
-    def on_control(self, _: Peer, kind: int, flags: int, payload: bytes) -> None:
-        if kind == h2.WINDOW_UPDATE:
-            self._client.grant(self.window)
-        elif kind == h2.SETTINGS:
-            self._holder.on_settings(self)
-        elif kind == h2.GOAWAY:
-            text = b"" if self._screened and not _IS_WORD(payload, 8) else payload[8:]  # it could hold a key
-            last, code = int.from_bytes(payload[:4]) & h2.LAST_STREAM, int.from_bytes(payload[4:8])
-            self._holder.on_goaway(self, last, code, text)
-        elif not flags & h2.ACK:
-            self.out.append(h2.frame(h2.PING, h2.ACK, 0, payload))
-        elif payload in self.pings:
-            self.pings.remove(payload)
-            self._client.out.append(h2.frame(h2.PING, h2.ACK, 0, payload))
+        self._owner.abandon(near.exchange, outcome)
 
     def release(self) -> None:
         super().release()
-        del self._holder
+        del self._owner
+
+
+def _bad_response(cause: str | None) -> Outcome:
+    return Outcome(Result.BAD_HTTP, f"from the remote: {cause}", status=502)

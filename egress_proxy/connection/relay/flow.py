@@ -42,7 +42,7 @@ class Flow:
     _answer_size = 0
     _untouched = _is_tls = False  # passing through; and what passes began as TLS does
     _keeps_remote = False  # the client has left, and the remote is not told
-    _ending_held = False  # the client has ended, and the remote is not told yet
+    ending_held = False  # the client has ended, and the remote is not told yet
 
     def __init__(self, client: Socket, rewriter: Rewriter | None = None) -> None:
         self.client = client
@@ -217,9 +217,9 @@ class Flow:
                 self.write_stopped(source)
         if (rewriter := self.rewriter) and rewriter.needs_attention and not self.ending:
             rewriter.attend()
-            if self._ending_held and not rewriter.waiting:
+            if self.ending_held and not rewriter.waiting:
                 client = self.client
-                self._ending_held = client.ended = False
+                self.ending_held = client.ended = False
                 self.end(client, close_notify=not client.tls or client.tls.closed)
         if alerted := self._alerted:
             self._alerted = ()
@@ -266,7 +266,7 @@ class Flow:
         if source is not client:
             self.hang_up(client, first and close_notify, source.at_fin)
         elif rewriter and rewriter.waiting:
-            self._ending_held = True
+            self.ending_held = True
         else:
             self._pass_on_clients_ending(first, first and close_notify)
         self._update()
@@ -314,7 +314,7 @@ class Flow:
     def _update(self) -> None:
         """After anything but a plain forward: are we done, and if not, what is each socket watched for?"""
         client = self.client
-        if client.ended and not (self._ending_held or client.backlog):
+        if client.ended and not (self.ending_held or client.backlog):
             remote = self.remote
             if not remote or ((remote.ended or self._keeps_remote) and not remote.backlog):
                 self.finish(Cause.CLOSED)

@@ -4,14 +4,13 @@ import random
 
 import hpack
 import pytest
-from egress_proxy.connection.http.http2_settings import MAX_TABLE
 from hpack.huffman_table import decode_huffman
 from hypothesis import given
 from hypothesis import strategies as st
 
 from egress_proxy.connection.http.codec import huffman
-from egress_proxy.connection.http.codec.header_blocks import Blocks
-from egress_proxy.connection.http.codec.header_decoder import Decoder
+from egress_proxy.connection.http.codec.header_decoder import MAX_BLOCK, Decoder
+from egress_proxy.connection.http.codec.http2_framing import TABLE_SIZE
 from egress_proxy.connection.http.codec.http2_heads import as_block, request_decoder
 from egress_proxy.connection.http.codec.syntax import MAX_HEAD
 from egress_proxy.model.results import Refusal
@@ -47,7 +46,7 @@ def test_every_short_string_is_judged_as_hpack_judges_it():
 
 @pytest.mark.parametrize("repeats", [1, 2, 3, 64, 65, 129, 130, 131, 500])
 def test_the_table_is_right_after_a_block_has_repeated(repeats):
-    ours, theirs = Blocks(Decoder(), as_block), hpack.Decoder()
+    ours, theirs = Decoder(as_block), hpack.Decoder()
     for block in [b"\x40\1a\1b", *[b"\x40\0\0\x40\1c\0"] * repeats]:
         assert [field[:2] for field in ours.decode(block).fields] == theirs.decode(block, True)
     for index in range(62, 200):
@@ -57,18 +56,33 @@ def test_the_table_is_right_after_a_block_has_repeated(repeats):
 
 
 def test_a_long_name_is_not_copied_without_end():
-    made, encoder = [], hpack.Encoder()
-    encoder.header_table_size = MAX_TABLE
-    block = encoder.encode([(b"n" * 16000, b"")]) + b"\x7e\0" * 16000
+    made = []
+    block = hpack.Encoder().encode([(b"n" * 4000, b"")]) + b"\x7e\0" * 4000
     with pytest.raises(Refusal, match="larger than"):
-        Decoder(lambda field: made.append(field) or field).decode(block)
-    assert len(made) == MAX_HEAD // 16032 + 1
+        Decoder(as_block, lambda field: made.append(field) or field).decode(block)
+    assert len(made) == MAX_BLOCK // 4000
+
+
+@pytest.mark.parametrize("part", [b"\x82", b"\1\0", b"\x20"], ids=["index", "literal", "resize"])
+def test_a_block_of_countless_parts_is_refused(part):
+    with pytest.raises(Refusal, match="larger than"):
+        Decoder(as_block).decode(part * (MAX_BLOCK // 2))
 
 
 def test_a_short_block_of_many_fields_is_not_remembered():
-    blocks = Blocks(request_decoder(b"https"), as_block)
-    assert blocks.decode(b"\x82\x41\x01x" + b"\x7e\0" * 900).encoded == b"\x82"
-    assert blocks.held == blocks.decoder.held
+    decoder, block = request_decoder(), b"\x82" + b"\1\0" * 900
+    assert [decoder.decode(block).encoded for _ in range(3)] == [b"\x82"] * 3
+    assert decoder.held < len(block)
+
+
+def test_a_repeated_block_is_read_against_the_table_as_it_now_is():
+    chance, encoder, decoder = random.Random(0), hpack.Encoder(), Decoder(as_block)
+    one, two = [(b"x-a", b"1")], [(b"x-a", b"2")]
+    for _ in range(2000):
+        if chance.random() < 0.05:
+            encoder.header_table_size = chance.choice([40, 80])
+        fields = chance.choice([one, one, one, two, one + two])
+        assert [field[:2] for field in decoder.decode(encoder.encode(fields)).fields] == fields
 
 
 def some_fields(chance):
@@ -86,11 +100,11 @@ def some_fields(chance):
 def test_blocks_are_read_as_hpack_reads_them_and_written_to_mean_the_same(seed):
     chance, whole, refused = random.Random(seed), 0, 0
     for _ in range(100):
-        encoder, theirs, ours = hpack.Encoder(), hpack.Decoder(MAX_HEAD), Blocks(Decoder(), as_block)
-        theirs.max_allowed_table_size, sent = MAX_TABLE, []
+        encoder, theirs, ours = hpack.Encoder(), hpack.Decoder(MAX_HEAD), Decoder(as_block)
+        theirs.max_allowed_table_size, sent = TABLE_SIZE, []
         for _ in range(20):
             if chance.random() < 0.1:
-                encoder.header_table_size = chance.choice([0, 100, 4096, 30000])
+                encoder.header_table_size = chance.choice([0, 100, 1000, 4096])
             block = bytearray(encoder.encode(some_fields(chance), huffman=chance.random() < 0.5))
             if block and chance.random() < 0.15:
                 block[chance.randrange(len(block))] = chance.randrange(256)

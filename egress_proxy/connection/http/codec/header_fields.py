@@ -6,6 +6,9 @@ We use no dynamic table, so a field's encoding can be used again, and no peer's 
 from collections.abc import Iterable
 
 from hpack.table import HeaderTable
+from msgspec import Struct
+
+from egress_proxy.model.results import Outcome
 
 # Its name, its value, its encoding, and its size as HPACK counts. A plain tuple, since one is made so often.
 Field = tuple[bytes, bytes, bytes, int]
@@ -19,6 +22,17 @@ STATIC_TABLE: list[Field] = [
     for index, (name, value) in enumerate(HeaderTable.STATIC_TABLE, 1)
 ]
 _STATIC_NAMES = {field[0]: index for index, field in enumerate(STATIC_TABLE, 1)}
+
+
+class Block(Struct, gc=False):
+    """A decoded header block. It may serve many streams, so an edit makes a new one."""
+
+    fields: list[Field]
+    named: dict[bytes, bytes]
+    encoded: bytes  # a request's lacks its host and scheme
+    size: int  # as HPACK counts, before we add to it
+    fault: Outcome | None = None  # as the head of a request or a response
+    length: int | None = None  # of the body, if a request states it
 
 
 def new_field(name: bytes, value: bytes, secret: bool = False) -> Field:

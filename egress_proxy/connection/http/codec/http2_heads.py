@@ -1,4 +1,4 @@
-"""HTTP/2's header blocks as heads. A Block may serve many streams, so an edit makes a new one."""
+"""HTTP/2's header blocks as the heads of requests and responses, and what makes a request malformed."""
 
 import re
 from functools import lru_cache
@@ -7,10 +7,18 @@ from itertools import permutations
 from msgspec import Struct
 
 from egress_proxy.connection.http.codec.header_decoder import MAX_BLOCK, Decoder
-from egress_proxy.connection.http.codec.header_fields import STATIC_TABLE, Field, encode, is_secret, new_field
+from egress_proxy.connection.http.codec.header_fields import (
+    STATIC_TABLE,
+    Block,
+    Field,
+    encode,
+    is_secret,
+    new_field,
+)
 from egress_proxy.connection.http.codec.message import Change, FieldNames, FixedFields
 from egress_proxy.connection.http.codec.syntax import MAX_HEAD, bad_request, check_field, head_too_large
-from egress_proxy.model.results import Outcome
+
+SMALL_HEAD = 2 << 10  # bytes; as nearly all are
 
 _PSEUDO = frozenset([b":method", b":scheme", b":authority", b":path", b":protocol"])
 _USUAL_STARTS = frozenset(permutations(_PSEUDO - {b":protocol"}))
@@ -29,25 +37,14 @@ _VALUES = dict.fromkeys(_PSEUDO, _WORD) | {
 _ADDED_LATER = b":authority", b"host", b":scheme"
 _MALFORMED = b"\x80"  # in place of a field's encoding; it is none
 _TOO_LARGE = head_too_large().outcome
+_NOTHING = (), (), (), ()
 
 
-class Block(Struct, gc=False):
-    fields: list[Field]
-    named: dict[bytes, bytes]
-    encoded: bytes  # a request's lacks its host and scheme
-    size: int  # as HPACK counts, before we add to it
-    fault: Outcome | None = None  # as the head of a request or a response
-
-
-def as_block(fields: list[Field], most: int = 1 << 62) -> Block:
-    names, values, encodings, sizes = zip(*fields) if fields else ((),) * 4  # noqa: B905 (half the cost)
-    if (size := sum(sizes)) > most:
+def as_block(fields: list[Field]) -> Block:
+    names, values, encodings, sizes = zip(*fields) if fields else _NOTHING  # noqa: B905 (half the cost)
+    if (size := sum(sizes)) > MAX_BLOCK:
         return Block([], {}, b"", size, _TOO_LARGE)
     return Block(fields, dict(zip(names, values)), b"".join(encodings), size)  # noqa: B905
-
-
-def response_block(fields: list[Field]) -> Block:
-    return as_block(fields, MAX_BLOCK)
 
 
 class _Head(Struct, gc=False):
@@ -88,10 +85,12 @@ class Http2Request(_Head):
         return as_request(self.original, self.has_body)
 
     def forget(self) -> None:
-        """All but what a log line and an answer of ours need, so that a stream which lasts holds little."""
-        kept = [field for field in self.original.fields if field[0] == b"content-type"]
-        self.block = self.original = as_block(kept[:1], 1 << 10)
-        self.noted, self.path, self.method = self.block.named, self.path[:2048], self.method[:2048]
+        """All of a large head but what a log line and an answer of ours need, since a stream may last."""
+        if self.original.size > SMALL_HEAD:
+            kind = new_field(b"content-type", self.noted.get(b"content-type", b"")[:64])
+            self.block = self.original = as_block([kind])
+            self.noted = self.block.named
+            self.path, self.method = self.path[:SMALL_HEAD], self.method[:SMALL_HEAD]
 
     def set(self, fields: FixedFields) -> None:
         block = without(self.block, fields)
@@ -136,12 +135,12 @@ _STATIC_TABLE = list(map(_checked, STATIC_TABLE))
 
 
 def request_decoder() -> Decoder:
-    return Decoder(_checked, _STATIC_TABLE)
+    return Decoder(_request_block, _checked, _STATIC_TABLE)
 
 
-def request_block(fields: list[Field]) -> Block:
+def _request_block(fields: list[Field]) -> Block:
     """A request's head, or its trailers."""
-    names, values, encodings, sizes = zip(*fields) if fields else ((),) * 4  # noqa: B905
+    names, values, encodings, sizes = zip(*fields) if fields else _NOTHING  # noqa: B905
     named = dict(zip(names, values))  # noqa: B905
     if (size := sum(sizes)) > MAX_HEAD:
         return Block([], named, b"", size, _TOO_LARGE)
@@ -149,6 +148,11 @@ def request_block(fields: list[Field]) -> Block:
     usual = names[:4] in _USUAL_STARTS and _PSEUDO.isdisjoint(names[4:]) and named[b":method"] != b"CONNECT"
     if (not usual or _MALFORMED in encodings) and (cause := _flaw(block, names, encodings)):
         block.fault = bad_request(cause).outcome
+    elif b"content-length" in named:
+        if names.count(b"content-length") > 1:
+            block.fault = bad_request("the request repeats its content-length").outcome
+        else:
+            block.length = int(named[b"content-length"])
     return block
 
 

@@ -1,11 +1,11 @@
 """Reads the frames of one HTTP/2 connection, from a client or from a remote, and keeps its rules."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Protocol
 
 from egress_proxy.connection.http.codec import http2_framing as h2
-from egress_proxy.connection.http.codec.header_blocks import Blocks
-from egress_proxy.connection.http.codec.header_decoder import MAX_BLOCK
+from egress_proxy.connection.http.codec.header_decoder import MAX_BLOCK, TOO_LARGE, Decoder
+from egress_proxy.connection.http.codec.header_fields import Block
 from egress_proxy.connection.http.codec.http2_framing import (
     END_HEADERS,
     END_STREAM,
@@ -16,7 +16,6 @@ from egress_proxy.connection.http.codec.http2_framing import (
     PADDED,
     Http2Error,
 )
-from egress_proxy.connection.http.codec.http2_heads import Block
 from egress_proxy.connection.http.codec.http2_streams import Leg, Streams
 from egress_proxy.connection.io.buffers import Bytes
 
@@ -36,15 +35,7 @@ _RANGES = {
 _unpack = h2.frame_header.unpack_from
 
 
-class Listener(Protocol):
-    def on_reset(self, leg: Leg, code: int, fault: str | None) -> None:
-        """By the peer; or by us, for a `fault` of the peer's."""
-
-    def on_control(self, peer: "Peer", kind: int, flags: int, payload: bytes) -> None:
-        """A SETTINGS or WINDOW_UPDATE that has been applied, a PING or a GOAWAY."""
-
-
-class Peer(Streams):
+class Peer(Streams, ABC):
     last = 0  # the highest stream that has been opened
     limit = FIRST_LIMIT  # the streams that the peer allows
     extended_connect = False
@@ -54,33 +45,71 @@ class Peer(Streams):
     unfinished: Callable[[], None] | None = None  # work on a frame that did not fit into the last turn
     preface = b""  # what is still to come of it
 
-    def __init__(
-        self,
-        listener: Listener,
-        blocks: Blocks,
-        on_block: Callable[["Peer", int, Block, int], None],
-        on_data: Callable[[Leg, bytes, int], None],
-    ) -> None:
-        """The last argument of each callback is END_STREAM or 0."""
+    def __init__(self, decoder: Decoder) -> None:
         super().__init__()
-        self._listener, self.blocks, self._on_block, self._on_data = listener, blocks, on_block, on_data
+        self._decoder = decoder
         self._handlers = _AT_FIRST
         self._unread = bytearray()
         self._wanted = 0  # how much of it makes a whole frame
         self._fragments: list[tuple[int, int, bytes]] = []
 
+    # What a client and a remote each do in their own way, once a frame has passed the rules.
+
+    @abstractmethod
+    def on_headers(self, stream: int, block: Block, end: int) -> None: ...
+
+    @abstractmethod
+    def on_data(self, leg: Leg, data: bytes, end: int) -> None: ...
+
+    @abstractmethod
+    def on_reset(self, leg: Leg, code: int, fault: str | None) -> None:
+        """By the peer; or by us, for a `fault` of the peer's."""
+
+    @abstractmethod
+    def on_window(self) -> None:
+        """The connection's has grown."""
+
+    def on_ping(self, payload: bytes) -> None:
+        self.pong(payload)
+
+    def on_pong(self, payload: bytes) -> None: ...
+    def on_settings(self) -> None: ...
+    def on_goaway(self, last: int, code: int, text: bytes) -> None: ...
+
+    def pong(self, payload: bytes) -> None:
+        self.out.append(h2.frame(h2.PING, h2.ACK, 0, payload))
+
+    def find(self, stream: int) -> Leg | None:
+        """Frames may still come for a stream that has ended, but not for one that has not begun."""
+        if not stream & 1 or stream > self.last:
+            raise Http2Error("a frame names a stream that was never opened")
+        return self.legs.get(stream)
+
+    def fault(self, leg: Leg, cause: str, code: int = h2.PROTOCOL_ERROR) -> None:
+        """It costs that stream only."""
+        self.on_reset(leg, code, cause)
+        self.cancel(leg, code)
+
+    def received_end(self, leg: Leg) -> None:
+        if leg.sending:
+            leg.receiving = False
+        else:
+            self.close(leg)
+
+    # From bytes to frames.
+
     def feed(self, data: Bytes) -> None:
         """Raises Refusal, which ends the connection."""
-        self.spent = at = 0
+        self.spent = at = end = 0
         data = self._resume(data) if self._unread or self.preface or self.has_more else bytes(data)
-        size, end = len(data), 9
-        while at + 9 <= size and self.spent <= TURN:
+        size = len(data)
+        while (start := at + 9) <= size and self.spent <= TURN:
             word, flags, stream = _unpack(data, at)
             if word >= _TOO_LONG:
                 raise Http2Error("a frame is larger than its receiver allows", FRAME_SIZE_ERROR)
-            if (end := at + 9 + (word >> 8)) > size:
+            if (end := start + (word >> 8)) > size:
                 break
-            self._handlers[word & 255](self, flags, stream & LAST_STREAM, data[at + 9 : end])
+            self._handlers[word & 255](self, flags, stream & LAST_STREAM, data[start:end])
             at = end
         if at < size or self.unfinished:
             self._unread += memoryview(data)[at:]
@@ -102,11 +131,13 @@ class Peer(Streams):
         self._unread.clear()
         return unread
 
+    # Each type of frame.
+
     def _headers(self, flags: int, stream: int, payload: bytes) -> None:
         if flags & _SHAPE == END_HEADERS:
-            block = self.blocks.decode(payload)
+            block = self._decoder.decode(payload)
             self.spent += block.size
-            return self._on_block(self, stream, block, flags & END_STREAM)
+            return self.on_headers(stream, block, flags & END_STREAM)
         payload = h2.unpadded(payload) if flags & PADDED else payload
         if len(payload) < (priority := 5 if flags & h2.PRIORITY else 0):
             raise Http2Error("a frame is too short", FRAME_SIZE_ERROR)
@@ -115,15 +146,15 @@ class Peer(Streams):
 
     def _continuation(self, flags: int, stream: int, payload: bytes) -> None:
         (fragments := self._fragments).append((flags, stream, payload))
-        if stream != fragments[0][1]:
+        first_flags, first_stream, _ = fragments[0]
+        if stream != first_stream:
             self._interruption(flags, stream, payload)
         if len(fragments) > MAX_FRAGMENTS or sum(len(each[2]) for each in fragments) > MAX_BLOCK:
-            raise Http2Error("a header block is far larger than we allow")
+            raise Http2Error(TOO_LARGE)
         if flags & END_HEADERS:
             self._fragments, self._handlers = [], _USUAL
-            self._headers(
-                fragments[0][0] & END_STREAM | END_HEADERS, stream, b"".join(f[2] for f in fragments)
-            )
+            block = b"".join(each[2] for each in fragments)
+            self._headers(first_flags & END_STREAM | END_HEADERS, stream, block)
 
     def _data(self, flags: int, stream: int, payload: bytes) -> None:
         size = len(payload)
@@ -132,41 +163,27 @@ class Peer(Streams):
             raise Http2Error("a frame exceeds the connection's window", FLOW_CONTROL_ERROR)
         if flags & PADDED:
             payload = h2.unpadded(payload)
-        if leg := self.legs.get(stream) or self.check_was_opened(stream):
+        if leg := self.legs.get(stream) or self.find(stream):
             leg.granted -= size
-            other = leg.other
-            if not leg.receiving or leg.granted < 0:
-                code = FLOW_CONTROL_ERROR if leg.receiving else h2.STREAM_CLOSED
-                self.fault(leg, "DATA came past a stream's end or window", code)
+            if not leg.receiving:
+                self.fault(leg, "DATA came past a stream's end", h2.STREAM_CLOSED)
+            elif leg.granted < 0:
+                self.fault(leg, "DATA came past a stream's window", FLOW_CONTROL_ERROR)
             else:
-                self._on_data(leg, payload, end := flags & END_STREAM)
+                other = leg.other
+                self.on_data(leg, payload, end := flags & END_STREAM)
                 if end:
                     self.received_end(leg)
-                if other and other.id:
-                    if not (end or other.queue):
-                        self.grant_stream(leg, other.window)
+                elif other and not other.queue:
+                    self.grant_stream(leg, other.window)
+                if other:
                     return self.grant(other.peer.window)
-        self.grant(self.granted + size)  # it has gone nowhere, so nobody else will give that back
-
-    def received_end(self, leg: Leg) -> None:
-        leg.receiving = False
-        if not leg.sending:
-            self.close(leg)
-
-    def check_was_opened(self, stream: int) -> Leg | None:
-        """Frames may still come for a stream that has ended, but not for one that has not begun."""
-        if not stream & 1 or stream > self.last:
-            raise Http2Error("a frame names a stream that was never opened")
-        return None
-
-    def fault(self, leg: Leg, cause: str, code: int = h2.PROTOCOL_ERROR) -> None:
-        self._listener.on_reset(leg, code, cause)
-        self.cancel(leg, code)
+        self.grant(self.granted + size)  # it has gone to no peer, so nobody else will give that back
 
     def _reset(self, flags: int, stream: int, payload: bytes) -> None:
         _check(len(payload) == 4, stream != 0)
-        if leg := self.legs.get(stream) or self.check_was_opened(stream):
-            self._listener.on_reset(leg, int.from_bytes(payload), None)
+        if leg := self.find(stream):
+            self.on_reset(leg, int.from_bytes(payload), None)
             self.close(leg)
 
     def _window_update(self, flags: int, stream: int, payload: bytes) -> None:
@@ -180,8 +197,8 @@ class Peer(Streams):
             for leg in list(self.blocked):
                 self.spent += 64
                 self.flush(leg)
-            self._listener.on_control(self, h2.WINDOW_UPDATE, flags, payload)
-        elif updated := self.legs.get(stream) or self.check_was_opened(stream):
+            self.on_window()
+        elif updated := self.find(stream):
             updated.window += increment
             if not increment or updated.window > MAX_WINDOW:
                 return self.fault(updated, "a WINDOW_UPDATE is out of range", code)
@@ -209,15 +226,15 @@ class Peer(Streams):
                     raise Http2Error("a stream's window is out of range", FLOW_CONTROL_ERROR)
                 self.spent += 64
                 self.flush(leg)
-        self._listener.on_control(self, h2.SETTINGS, flags, payload)
+        self.on_settings()
 
     def _ping(self, flags: int, stream: int, payload: bytes) -> None:
         _check(len(payload) == 8, not stream)
-        self._listener.on_control(self, h2.PING, flags, payload)
+        (self.on_pong if flags & h2.ACK else self.on_ping)(payload)
 
     def _goaway(self, flags: int, stream: int, payload: bytes) -> None:
         _check(len(payload) >= 8, not stream)
-        self._listener.on_control(self, h2.GOAWAY, flags, payload)
+        self.on_goaway(int.from_bytes(payload[:4]) & LAST_STREAM, int.from_bytes(payload[4:8]), payload[8:])
 
     def _priority(self, flags: int, stream: int, payload: bytes) -> None:
         """RFC 9113 has given these up, and the `priority` header passes as any other does."""
@@ -234,13 +251,12 @@ class Peer(Streams):
 
     @property
     def held(self) -> int:
-        return self.blocks.held + self.queued + len(self._unread) + sum(len(f[2]) for f in self._fragments)
+        return self._decoder.held + self.queued + len(self._unread) + sum(len(f[2]) for f in self._fragments)
 
     def release(self) -> None:
         """Drops the references that would leave a finished connection to the cycle collector."""
-        for leg in [*self.legs.values(), *self.blocked]:
+        for leg in list(self.legs.values()):
             self.close(leg)
-        del self._listener, self._on_block, self._on_data
         self.unfinished = None
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from time import monotonic
+from typing import Any
 
 import structlog
 
@@ -39,7 +40,7 @@ class Connection:
     plan: Plan | None = None
     probe: TlsProbe | None = None
     upstream: Upstream | None = None  # unless it is HTTP, where each request has its own
-    session: Session | None = None
+    session: Session[Any] | None = None
     flow: Flow | None = None
     _would_deny: Reason | None = None
 

@@ -29,30 +29,22 @@ class Plan:
         self._plans, self.key = plans, key
         scope, name, self.port, self.wire, https_url = key
         route = plans.router.route(scope, name, self.port, self.wire)
-        targets = [
-            each._replace(tls=True) if https_url else each for each in (route.target, *route.fallbacks)
-        ]
-        self.route: Route = (
-            replace(route, target=targets[0], fallbacks=tuple(targets[1:])) if https_url else route
-        )
-        self.targets = targets
-        self.log_fields = self.route.label, self.route.mode, self.route.remote
+        self.targets = [route.target, *route.fallbacks]
+        if https_url:
+            self.targets = [each._replace(tls=True) for each in self.targets]
+            route = replace(route, target=self.targets[0], fallbacks=tuple(self.targets[1:]))
+        self.route: Route = route
+        self.log_fields = route.label, route.mode, route.remote
         self.needs_http = route.effective_alias.inspects_requests or bool(route.credentials)
 
     @cached_property
     def chain(self) -> Chain:
         plans, route, (scope, name, port, wire, https_url) = self._plans, self.route, self.key
         name = normalise(name or route.alias.long_names(plans.router.table.domains)[-1])
-        tls = wire is Wire.TLS
-        site = Site(
-            plans.shared, route, scope.namespace if scope else "", name, port, tls, https_url or not tls
-        )
-        where = Destination(
-            self.targets,
-            route.effective_alias.pool,
-            (route.alias, port, tls),
-            partial(_still_routed, plans, self.key, route),
-        )
+        tls, namespace = wire is Wire.TLS, scope.namespace if scope else ""
+        site = Site(plans.shared, route, namespace, name, port, tls, checks_host=https_url or not tls)
+        still_routed = partial(_still_routed, plans, self.key, route)
+        where = Destination(self.targets, route.effective_alias.pool, (route.alias, port, tls), still_routed)
         return Chain(filters_for(site), where, plans.totals.requests[route.label or ""])
 
     def expire(self) -> None:
@@ -109,13 +101,9 @@ class Plans(dict[Key, Plan]):
             refusal = Refusal(Result.BAD_ALIAS, "the alias has another mode now")
         except Refusal as error:
             refusal = error.detached()
-        alias = facts.table.get(route.alias)
-        keyed = route.effective_alias.secrets or (alias and facts.table.followed(alias).secrets)
-        if not (
-            keyed
-            or route.effective_alias.inspects_requests
-            or inspects_requests(facts, route.alias, route.effective_alias.id)
-        ):
+        alias, before = facts.table.get(route.alias), route.effective_alias
+        keyed = before.secrets or (alias and facts.table.followed(alias).secrets)
+        if not (keyed or before.inspects_requests or inspects_requests(facts, route.alias, before.id)):
             return old
         if refusal.result is Result.BAD_ALIAS:
             raise Refusal(Result.BAD_ALIAS, refusal.detail, status=502)

@@ -68,7 +68,7 @@ def test_a_renewal_fails_no_request_and_moves_open_connections(lab):
         with opened(proxy, None, "pay.shop.svc") as client:
             opened(proxy, None, "pay.shop.svc").close()  # which leaves one in the pool
             write_manifests(proxy.folder / "aliases.yaml", alias, identity("cert", "new"))
-            wait_for(lambda: get(client, "pay.shop.svc").all("connection") == ["close"])
+            wait_for(lambda: seen(get(client, "pay.shop.svc").body.decode())[0] == "new")
         for version in "--http1.1", "--http2":
             assert seen(curl(proxy, "https://pay.shop.svc", version).stdout)[0] == "new"
         assert {line["result"] for line in proxy.access_log()} == {"ok"}
@@ -170,5 +170,6 @@ def test_an_rsa_pss_key_is_presented(lab, tmp_path):
     remote.context.load_verify_locations(cadata=crt)
     alias = reencrypt("shop/pay", {443: remote.port}, client_cert="cert")
     windows = secret("shop/cert", tls_crt=crt, tls_key=key.replace("\n", "\r\n"))
-    with lab.serve(alias, windows) as proxy, connect_tls(proxy, "pay.shop.svc"):
+    with lab.serve(alias, windows) as proxy, connect_tls(proxy, "pay.shop.svc") as client:
+        client.send(request("pay.shop.svc"))
         assert remote.accept().tls.getpeercert()["subject"] == ((("commonName", "pss"),),)

@@ -7,11 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 import requests
+import trustme
 
 from tests.support.both_ways import run
 from tests.support.clients import SOURCES, roots, tls_context
 from tests.support.hellos import client_hello
-from tests.support.messages import Message, get, read_message
+from tests.support.messages import Message, get, read_message, request
 from tests.support.programs import need
 from tests.support.proxy import write_manifests
 from tests.support.remotes import DeadPort, HttpRemote, Remote
@@ -95,6 +96,65 @@ def test_real_clients_reach_an_alias_a_wildcard_and_a_host_with_none(proxy, remo
     assert proxy.metric("connections_total", alias="", result="ok")
 
 
+def test_an_https_url_is_served_as_if_it_had_come_through_a_tunnel(proxy, remote):
+    """As axios sends it."""
+    login = "Proxy-Authorization: Basic eDp5"
+    for host, alias in ("pay.shop.svc", "shop/pay"), (f"axios.remote.test:{remote.port}", None):
+        with knock(proxy, request(host, login, line=f"GET https://{host}/a?b HTTP/1.1")) as client:
+            assert read_message(client).body == b"hello"
+        seen, line = remote.requests[-1], proxy.logged(client)
+        assert (seen.line, seen["host"]) == ("GET /a?b HTTP/1.1", f"{seen.sni}:{remote.port}")
+        assert (seen.all("authorization"), seen.all("proxy-authorization")) == ([MARKER] * bool(alias), [])
+        assert (line["alias"], line["result"]) == (alias, "ok")
+
+
+def test_an_https_url_is_refused_as_a_tunnel_is_and_its_remote_is_verified(lab, proxy):
+    impostor = lab.add(HttpRemote(ca=trustme.CA()))
+    for namespace, host, status, result in [
+        ("bank", "pay.shop.svc", 404, "denied"),
+        ("shop", "unlisted.test", 404, "denied"),
+        ("shop", f"a.remote.test:{impostor.port}", 502, "remote_untrusted"),
+    ]:
+        with knock(proxy, request(host, line=f"GET https://{host}/ HTTP/1.1"), namespace) as client:
+            assert read_message(client).status == status
+        assert proxy.logged(client)["result"] == result
+    assert not impostor.requests
+
+
+def test_a_second_https_url_for_another_host_does_not_reach_the_first(proxy, remote):
+    remote.requests.clear()
+    sent = [request(it, line=f"GET https://{it}/ HTTP/1.1") for it in ("pay.shop.svc", "b.remote.test")]
+    with knock(proxy, b"".join(sent)) as client:
+        assert [read_message(client).status for _ in sent] == [200, 421]
+    assert len(remote.requests) == 1
+
+
+def test_an_address_is_judged_and_dialled_as_the_name_in_its_sni(proxy, remote):
+    """As gRPC sends it. Nothing listens on that address."""
+    with tunnel(proxy, "127.0.0.9:443") as client:
+        client.start_tls(tls_context(roots(proxy)), server_hostname="pay.shop.svc")
+        assert get(client, "pay.shop.svc").body == b"hello"
+    assert (proxy.logged(client)["alias"], remote.requests[-1]["authorization"]) == ("shop/pay", MARKER)
+
+
+@pytest.mark.parametrize(
+    ("namespace", "sni"), [("bank", "pay.shop.svc"), ("shop", "unlisted.test"), ("shop", None)]
+)
+def test_an_address_opens_nothing_that_its_name_would_not(proxy, namespace, sni):
+    with tunnel(proxy, "127.0.0.9:443", namespace) as client, pytest.raises(ssl.SSLError):
+        client.start_tls(tls_context(roots(proxy), check_name=False), server_hostname=sni)
+    line = proxy.logged(client)
+    assert (line["result"], line["remote_address"]) == ("denied", None)
+
+
+def test_plain_http_takes_the_connection_that_connect_dialled_and_no_other(lab, proxy):
+    plain = lab.add(HttpRemote(names=None))
+    for _ in range(20):
+        with tunnel(proxy, host := f"remote.test:{plain.port}") as client:
+            assert get(client, host).status == 200
+    assert len(plain.connections) == 20
+
+
 def test_a_wildcard_needs_no_dns_rule(proxy):
     with tunnel(proxy, "A.cdn.remote.test.:443", "ops") as client:
         client.start_tls(tls_context(roots(proxy), check_name=False), server_hostname="a.cdn.remote.test")
@@ -118,7 +178,7 @@ def test_another_namespace_cannot_block_a_host_by_an_alias_of_its_own(proxy, raw
         ("bank", "nope.shop.svc:443", 404, "unknown_alias"),
         ("ops", "other.remote.test:443", 404, "unknown_alias"),
         ("shop", "unlisted.test:443", 404, "denied"),
-        ("shop", "127.0.0.1:443", 404, "denied"),
+        ("shop", "127.0.0.1:8443", 404, "denied"),
         ("shop", "10-1-2-3.shop.pod.cluster.local:443", 404, "unknown_alias"),
         ("shop", "a.b.c.svc:443", 404, "unknown_alias"),
         ("shop", "localhost:443", 404, "unknown_alias"),
@@ -191,10 +251,11 @@ def test_either_side_may_speak_first_and_half_close(proxy, raw):
 
 def test_plain_http_inside_may_name_only_that_host(lab, proxy):
     plain = lab.add(HttpRemote(names=None))
+    before = proxy.metric("requests_total", alias="", code="2xx")
     with tunnel(proxy, host := f"remote.test:{plain.port}") as client:
         assert (get(client, host).status, get(client, "other.remote.test").status) == (200, 421)
     assert [each["host"] for each in plain.requests] == [host]
-    assert proxy.metric("requests_total", alias="", code="2xx") == 1
+    assert proxy.metric("requests_total", alias="", code="2xx") == before + 1
 
 
 def test_the_head_has_the_limits_of_any_other(lab):

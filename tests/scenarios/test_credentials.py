@@ -87,8 +87,8 @@ def test_in_http2_it_is_never_indexed(lab, token):
     remote = lab.add(Remote(alpn=["h2"]))
     keyed = secret("shop/token", X_Api_Key=MARKER * 3)
     with lab.serve(pay(remote), keyed) as proxy, connect_tls(proxy, PAY, alpn=["h2"]) as stream:
-        client, server = H2Peer(stream, True), H2Peer(remote.accept(), False)
-        client.request(PAY, ("x-api-key", "mine"))
+        (client := H2Peer(stream, True)).request(PAY, ("x-api-key", "mine"))
+        server = H2Peer(remote.accept(), False)
         [field] = [each for each in server.wait_for(RequestReceived).headers if "api" in str(each[0])]
         assert isinstance(field, NeverIndexedHeaderTuple)
         assert MARKER * 3 in str(field[1])

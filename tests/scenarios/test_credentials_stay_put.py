@@ -2,13 +2,13 @@
 
 import pytest
 import trustme
-from h2.events import ConnectionTerminated, RequestReceived
+from h2.events import RequestReceived, ResponseReceived
 
 from tests.support.clients import connect, connect_tls
 from tests.support.http2 import H2Peer
 from tests.support.messages import get, read_message, request, response
 from tests.support.proxy import write_manifests
-from tests.support.remotes import PUBLIC_CA, HttpRemote, Remote
+from tests.support.remotes import PUBLIC_CA, AskedRemote, HttpRemote, Remote
 from tests.support.services import MARKER, reencrypt, remote_cas, secret, service
 from tests.support.tenants import CALLERS, cut_off, opened, visit, within
 
@@ -147,22 +147,27 @@ def test_when_target_and_key_change_at_once_requests_finish_and_clients_move(lab
         assert seen["authorization"] == f"{TOKEN}-{name}"
         return seen
 
-    remote = lab.add(Remote(alpn=["h2", "http/1.1"]))
+    remote = lab.add(AskedRemote(alpn=["h2", "http/1.1"]))
     with lab.serve(*manifests("old", "old.remote.test")) as proxy:
         busy, idle = connect_tls(proxy, PAY), connect_tls(proxy, PAY)
-        to_busy, to_idle = remote.accept(), remote.accept()
-        h2 = H2Peer(connect_tls(proxy, PAY, alpn=["h2"]), True)
-        to_h2 = H2Peer(remote.accept(), False)
-        for client, stream in (busy, to_busy), (idle, to_idle):
-            client.send(request(PAY))
-            serve(stream, "old")
+        busy.send(request(PAY))
+        serve(to_busy := remote.accept(), "old")
+        idle.send(request(PAY))
+        serve(to_idle := remote.accept(), "old")
         to_idle.send(response())
         read_message(idle)
-        h2.request(PAY)
-        to_h2.wait_for(RequestReceived)
+        (h2 := H2Peer(connect_tls(proxy, PAY, alpn=["h2"]), True)).request(PAY)
+        (to_h2 := H2Peer(remote.accept(), False)).wait_for(RequestReceived)
 
         write_manifests(proxy.folder / "aliases.yaml", *manifests("new", hosts))
-        assert h2.wait_for(ConnectionTerminated).last_stream_id == 1
+        proxy.wait_for_event("aliases loaded", 2)
+        h2.request(PAY)
+        seen = dict(H2Peer(to_new := remote.accept(), False).wait_for(RequestReceived).headers)
+        assert (to_new.sni, seen[b"authorization"]) == ("new.remote.test", f"{TOKEN}-new".encode())
+        to_h2.h2.send_headers(1, [(":status", "200")], end_stream=True)
+        to_h2.flush()
+        assert h2.wait_for(ResponseReceived).stream_id == 1
+
         busy.send(request(PAY, "Content-Length: 2", line="POST / HTTP/1.1") + b"hi")
         to_busy.send(response(b"old"))
         assert read_message(busy).body == b"old"

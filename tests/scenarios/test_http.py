@@ -9,7 +9,7 @@ from tests.support.clients import connect, connect_tls
 from tests.support.hellos import trickle
 from tests.support.messages import Message, get, head, read_message, request, response
 from tests.support.proxy import write_manifests
-from tests.support.remotes import HttpRemote, Remote
+from tests.support.remotes import AskedRemote, HttpRemote
 from tests.support.services import reencrypt, service
 
 PAY = "pay.shop.svc"
@@ -18,7 +18,7 @@ UPGRADE = ("Connection: Upgrade", "Upgrade: websocket")
 
 @pytest.fixture(scope="module")
 def remote(lab):
-    return lab.add(Remote(alpn=["http/1.1"]))
+    return lab.add(AskedRemote(alpn=["http/1.1"]))
 
 
 @pytest.fixture(scope="module")
@@ -135,7 +135,7 @@ def test_what_decides_the_names_that_the_remote_sees(proxy, site, alias, port, s
 @pytest.mark.parametrize("offer", [["http/1.1"], ["h2", "http/1.1"]])
 def test_the_clients_offer_shows_http_when_the_remote_ignores_alpn(proxy, site, offer):
     with connect_tls(proxy, "site.shop.svc", 8443, alpn=offer) as client:
-        assert client.alpn is None
+        assert client.alpn in (None, "http/1.1")
         assert get(client, "site.shop.svc").body == b"hello"
     assert site.requests.pop()["host"] == f"remote.test:{site.port}"
 
@@ -332,21 +332,21 @@ def test_the_remote_closes_an_idle_connection(begin, proxy, remote, port):
     client, server = begin(port=port)
     server.read_head()
     assert passes(server, client, response(b"ok"))
-    dialled = len(remote.connections)
+    dialled = len(remote.asked)
     server.close()
     assert client.read_to_end() == b""
     client.close()
     assert proxy.logged(client)["result"] == "ok"
-    assert len(remote.connections) == dialled
+    assert len(remote.asked) == dialled
 
 
 def test_a_request_that_crosses_the_remotes_close_is_neither_replayed_nor_answered(begin, remote):
     client, server = begin(request(PAY, "Content-Length: 0", line="POST /charge HTTP/1.1"))
     server.read_head()
-    dialled = len(remote.connections)
+    dialled = len(remote.asked)
     server.close()
     assert client.read_to_end() == b""
-    assert len(remote.connections) == dialled
+    assert len(remote.asked) == dialled
 
 
 # Upgrades

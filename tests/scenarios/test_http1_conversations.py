@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.both_ways import way_to
-from tests.support.remotes import Remote
+from tests.support.remotes import AskedRemote
 from tests.support.services import reencrypt
 
 HOST = b"pay.shop.svc"
@@ -89,7 +89,7 @@ def converse(way, remote, conversation, pipelined, cuts):
 
 @pytest.fixture(scope="module")
 def remote(lab):
-    return lab.add(Remote())
+    return lab.add(AskedRemote())
 
 
 @pytest.fixture(scope="module")

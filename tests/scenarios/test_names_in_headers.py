@@ -7,7 +7,7 @@ from tests.support.both_ways import both_ways, way_to
 from tests.support.clients import connect_tls
 from tests.support.http2 import H2Peer
 from tests.support.messages import read_message, request, response
-from tests.support.remotes import Remote
+from tests.support.remotes import AskedRemote
 from tests.support.servers import free_port, start_nginx
 from tests.support.services import reencrypt
 
@@ -42,6 +42,7 @@ DOWN = [
     ("link", '</a>; title="see \\"<{remote}/x>", <https://remote.test.other.test/>', None),
     ("content-location", "{remote}/a", f"{PAY}/a"),
     ("operation-location", "{remote}/jobs/1?v=2", f"{PAY}/jobs/1?v=2"),
+    ("azure-asyncoperation", "{remote}/operations/1?v=2", f"{PAY}/operations/1?v=2"),
     ("refresh", "5; URL='{remote}/a'", f"5; URL='{PAY}/a'"),
     ("refresh", "0;url={remote}", f"0;url={PAY}"),
     ("refresh", "5", None),
@@ -61,7 +62,7 @@ DOWN = [
 
 @pytest.fixture(scope="module")
 def remote(lab):
-    return lab.add(Remote(alpn=["h2", "http/1.1"]))
+    return lab.add(AskedRemote(alpn=["h2", "http/1.1"]))
 
 
 @pytest.fixture(scope="module")
@@ -86,18 +87,18 @@ def exchange(proxy, remote, request):
 
 def play(proxy, remote, version, host, up, down):
     """Sends one field each way, and returns the values that arrive under their names."""
-    with connect_tls(proxy, host, alpn=[version]) as near, remote.accept() as far:
+    with connect_tls(proxy, host, alpn=[version]) as near:
         if version == "h2":
-            client, server = H2Peer(near, client_side=True), H2Peer(far, client_side=False)
-            client.request(host, up)
+            (client := H2Peer(near, client_side=True)).request(host, up)
+            server = H2Peer(remote.accept(), client_side=False)
             asked = server.wait_for(events.RequestReceived).headers
             server.h2.send_headers(1, [(":status", "200"), down], end_stream=True)
             server.flush()
             pairs = (asked, up), (client.wait_for(events.ResponseReceived).headers, down)
             return [[v.decode() for key, v in fields if key.decode() == name] for fields, (name, _) in pairs]
         near.send(request(host, f"{up[0].title()}: {up[1]}"))
-        asked = read_message(far)
-        far.send(response(b"", f"{down[0].title()}: {down[1]}"))
+        asked = read_message(far := remote.accept())
+        far.send(response(b"", f"{down[0].title()}: {down[1]}", "Connection: close"))
         return [asked.all(up[0]), read_message(near).all(down[0])]
 
 
@@ -111,6 +112,16 @@ def test_to_the_remote(exchange, remote, name, sent, seen):
 def test_back(exchange, remote, name, sent, seen):
     sent = sent.format(remote=f"https://remote.test:{remote.port}")
     assert exchange(("x", "y"), (name, sent))[1] == [seen or sent]
+
+
+def test_pipelined_requests_each_get_their_own_host_back(proxy, remote):
+    hosts = ["pay.shop.svc", "pay.shop.svc.cluster.local", "pay.shop.svc:443"]
+    with connect_tls(proxy, hosts[0]) as client:
+        client.send(b"".join(map(request, hosts)))
+        with remote.accept() as server:
+            [location] = {f"Location: https://{read_message(server)['host']}/a" for _ in hosts}
+            server.send(response(b"", location, status="302 Found") * len(hosts))
+            assert [read_message(client)["location"] for _ in hosts] == [f"https://{it}/a" for it in hosts]
 
 
 def test_preserve_leaves_requests_alone_and_alt_svc_is_dropped(exchange):

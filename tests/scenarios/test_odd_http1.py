@@ -41,6 +41,8 @@ class Odd(Remote):
                 stream.send(response(b"", "Set-Cookie: a=b; Domain=remote.test; Path=/"))
             elif path in ("/204", "/304"):
                 stream.send(head(f"HTTP/1.1 {path[1:]} None", "Transfer-Encoding: chunked") + b"0\r\n\r\n")
+            elif asked.all("x-reply"):
+                stream.send(bytes.fromhex(asked["x-reply"]))
             elif asked.all("expect"):
                 stream.send(response(b"no", status="403 Forbidden"))
             else:
@@ -88,6 +90,28 @@ def test_the_ramp_relays_it_and_stays_in_step_or_closes(proxy, reply):
         else:
             assert get(client, "pay").body == b"remote.test"
     assert proxy.logged(client)["result"] == "ok"
+
+
+@pytest.mark.parametrize(
+    ("sent", "seen"),
+    [
+        (
+            b"HTTP/1.1 200 OK\r\nContent-Length:\r\n\t2\r\n\r\nok",
+            b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok",
+        ),
+        (b"HTTP/1.2 200 OK\r\nContent-Length: 2\r\n\r\nok", None),
+        (b"HTTP/1.1  200\tOK\r\nContent-Length: 2 \r\n\r\nok", None),
+        (b"HTTP/1.1 799 \xff\r\nContent-Length: 2\r\n\r\nok", None),
+        (head("HTTP/1.1 199 New") + response(b"ok"), None),
+        (CHUNKED[:-2] + b"Content-Length: 99\r\n\r\n2 ; a=b\r\nok\r\n0\r\n\r\n", None),
+    ],
+    ids=["folded", "later version", "white space", "unknown status", "unknown 1xx", "chunks over length"],
+)
+def test_what_rfc_9112_has_a_recipient_take_is_relayed_and_the_next_response_is_found(proxy, sent, seen):
+    with connect(proxy) as client:
+        client.send(request("pay", f"X-Reply: {sent.hex()}"))
+        assert client.read(len(seen or sent)) == (seen or sent)
+        assert get(client, "pay").body == b"remote.test"
 
 
 @pytest.mark.parametrize("late", [b"\r\n", b"0\r\n\r\n"])

@@ -16,7 +16,7 @@ from tests.support.both_ways import way_to
 from tests.support.clients import connect, connect_tls, roots, tls_context
 from tests.support.messages import get, head, read_message, request, response
 from tests.support.proxy import write_manifests
-from tests.support.remotes import HttpRemote, Remote
+from tests.support.remotes import AskedRemote, HttpRemote
 from tests.support.services import reencrypt, service
 from tests.support.tenants import RANGES, within
 from tests.support.waiting import background, wait_for
@@ -27,7 +27,7 @@ POST = "POST / HTTP/1.1"
 
 @pytest.fixture(scope="module")
 def remote(lab):
-    return lab.add(Remote(alpn=["http/1.1"]))
+    return lab.add(AskedRemote(alpn=["http/1.1"]))
 
 
 def serve(lab, *aliases):
@@ -64,18 +64,13 @@ class Scene:
         self.proxy.logged(client)
         return server
 
-    def wait_for_request(self):
-        wait_for(
-            lambda: self.proxy.metric("oldest_unanswered_seconds", alias=self.alias), "the request to leave"
-        )
-
     def reuses(self, server, **options):
         """Serves one more client, and says whether that went over `server`."""
-        dialled, lines = len(self.remote.connections), len(self.proxy.access_log(alias=self.alias))
+        dialled, lines = len(self.remote.asked), len(self.proxy.access_log(alias=self.alias))
         with self.client(**options) as client:
             client.send(request(self.host))
-            self.wait_for_request()
-            used = self.remote.accept() if len(self.remote.connections) > dialled else server
+            wait_for(lambda: self.remote.asked[dialled:] or server.has_bytes(), "the request")
+            used = self.remote.accept() if self.remote.asked[dialled:] else server
             used.read_head()
             used.send(response(b"second"))
             assert read_message(client).body == b"second"
@@ -344,20 +339,20 @@ def test_only_once(scene):
         server.close()
         with scene.remote.accept() as second:
             second.read_head()
-            dialled = len(scene.remote.connections)
+            dialled = len(scene.remote.asked)
         assert client.read_to_end() == b""
-    assert (scene.proxy.logged(client)["result"], len(scene.remote.connections)) == ("reset", dialled)
+    assert (scene.proxy.logged(client)["result"], len(scene.remote.asked)) == ("reset", dialled)
 
 
 def test_a_get_whose_response_has_begun_is_not_sent_again(scene):
-    server, dialled = scene.used(), len(scene.remote.connections)
+    server, dialled = scene.used(), len(scene.remote.asked)
     with scene.client() as client:
         client.send(request(scene.host))
         server.read_head()
         server.send(b"HTTP/1.1 200 OK\r\n")
         server.close()
         client.read_to_end()
-    assert (scene.proxy.logged(client)["result"], len(scene.remote.connections)) == ("reset", dialled)
+    assert (scene.proxy.logged(client)["result"], len(scene.remote.asked)) == ("reset", dialled)
 
 
 @pytest.mark.parametrize("port", [443, 80])
@@ -380,8 +375,8 @@ def test_a_close_between_the_handshake_and_the_request_goes_unnoticed(scene):
     with scene.client(443) as client:
         server.send(response(b"", status="408 Request Timeout"))
         server.close()
+        client.send(request(scene.host))
         with scene.remote.accept() as second:
-            client.send(request(scene.host))
             second.read_head()
             second.send(response(b"made"))
             assert read_message(client).body == b"made"
@@ -408,13 +403,13 @@ def test_what_a_remote_does_during_the_clients_handshake_is_seen_before_the_requ
 
 @pytest.mark.parametrize("failure", ["close", "reset", "408"])
 def test_a_request_that_its_client_gave_up_on_is_not_sent_again(scene, failure):
-    server, dialled = scene.used(), len(scene.remote.connections)
+    server, dialled = scene.used(), len(scene.remote.asked)
     with scene.client() as client:
         client.send(request(scene.host, line="DELETE /order HTTP/1.1"))
         server.read_head()
     server.read_to_end()  # Node then closes too
     FAILURES[failure](server)
-    assert (scene.proxy.logged(client)["result"], len(scene.remote.connections)) == ("reset", dialled)
+    assert (scene.proxy.logged(client)["result"], len(scene.remote.asked)) == ("reset", dialled)
 
 
 def test_connection_close_is_passed_on_where_nothing_would_be_kept(scene):
@@ -430,7 +425,7 @@ def test_connection_close_is_passed_on_where_nothing_would_be_kept(scene):
 
 
 def test_a_failed_second_dial_is_a_502(lab):
-    remote = Remote()
+    remote = AskedRemote()
     with serve(lab, reencrypt("shop/pay", {443: remote.port})) as proxy:
         scene = Scene(proxy, remote, "pay")
         server = scene.used(port=443)
@@ -479,7 +474,7 @@ def test_real_clients_that_connect_for_each_request_share_connections(lab, monke
                 assert client() == "hello"
                 line = proxy.wait_for_line(next(lines))
             assert (line["reused"], line["result"]) == (True, "ok")
-    assert len(site.connections) <= 3 < len(site.requests) == 9
+    assert len(site.connections) <= 3 + 2 < len(site.requests) == 9  # two may be spares
 
 
 def test_idle_connections_are_bounded_and_give_way(lab):

@@ -7,7 +7,7 @@ from tests.support.clients import connect, connect_tls, curl
 from tests.support.http2 import H2Peer
 from tests.support.messages import get, read_message, request, response
 from tests.support.proxy import write_manifests
-from tests.support.remotes import DeadPort, Remote
+from tests.support.remotes import AskedRemote, DeadPort
 from tests.support.servers import free_port, start_nginx
 from tests.support.services import reencrypt
 from tests.support.tenants import RANGES, within
@@ -28,7 +28,7 @@ server {
 
 @pytest.fixture(scope="module")
 def remote(lab):
-    return lab.add(Remote(alpn=["h2", "http/1.1"]))
+    return lab.add(AskedRemote(alpn=["h2", "http/1.1"]))
 
 
 @pytest.fixture(scope="module", params=[1, 2], ids=["1 worker", "2 workers"])
@@ -42,7 +42,8 @@ def proxy(lab, remote, request):
             for name in ("shop/site", "shop/counted", "bank/site")
         ),
         reencrypt("shop/played", {443: remote.port, 80: remote.port}),
-        reencrypt("shop/dead", {80: lab.add(DeadPort()).port}),
+        reencrypt("shop/dead", dict.fromkeys((443, 80), lab.add(DeadPort()).port)),
+        reencrypt("shop/bounded", nginx, allow_requests="* /, * /down"),
         flags=["--policy", write_manifests(lab.folder / "policy.yaml", policy), f"--workers={request.param}"],
     )
 
@@ -133,28 +134,60 @@ def test_a_request_that_never_reached_the_remote_counts(proxy, version):
     assert [(it["status"], it["result"]) for it in lines(proxy, done)[1]] == [(502, "connect_failed")]
 
 
+@pytest.mark.parametrize("version", ["--http1.1", "--http2", "--http2-prior-knowledge"])
+@pytest.mark.parametrize("alias", ["dead", "bounded"])
+def test_many_requests_at_once_get_one_line_each_with_the_status_that_the_client_saw(proxy, alias, version):
+    url = f"http{'s' * ('prior' not in version)}://{alias}.shop.svc/{{,down,no}}?[1-8]"
+    at_once = ["--parallel"] + ["--parallel-immediate"] * ("prior" in version)
+    done = curl(proxy, url, version, *at_once, "-o/dev/null", "-w%{http_code} ")
+    seen = sorted(map(int, done.stdout.split()))
+    assert seen == ([502] * 24 if alias == "dead" else [200] * 8 + [403] * 8 + [503] * 8), done.stderr
+
+    def all_are_counted():
+        closed = proxy.access_log(caller_address=done.source, event="connection")
+        return sum(line["requests"] or 0 for line in closed) == len(seen)
+
+    wait_for(all_are_counted)
+    assert (
+        sorted(it["status"] for it in proxy.access_log(caller_address=done.source, event="request")) == seen
+    )
+
+
+def test_pipelined_requests_get_one_line_each_whoever_answers(proxy):
+    sent = [request("bounded.shop", line=f"GET {path} HTTP/1.1") for path in ("/", "/no", "/down", "/a b")]
+    with connect(proxy) as client:
+        client.send(b"".join(sent))
+        seen = [read_message(client).status for _ in sent]
+    results = "ok", "denied", "ok", "bad_http"
+    assert seen == [200, 403, 503, 400]
+    assert [(it["status"], it["result"]) for it in lines(proxy, client)[1]] == [
+        *zip(seen, results, strict=True)
+    ]
+
+
 def test_the_grpc_status_comes_from_the_trailers(proxy, remote):
     remote.forget()
-    with connect_tls(proxy, "played.shop.svc", alpn=["h2"]) as near, remote.accept() as far:
-        client, server = H2Peer(near, client_side=True), H2Peer(far, client_side=False)
-        client.request("played.shop.svc", method="POST", path="/L/Echo")
+    with connect_tls(proxy, "played.shop.svc", alpn=["h2"]) as near:
+        (client := H2Peer(near, client_side=True)).request("played.shop.svc", method="POST", path="/L/Echo")
+        server = H2Peer(far := remote.accept(), client_side=False)
         server.wait_for(events.RequestReceived)
         server.h2.send_headers(1, [(":status", "200")])
         server.h2.send_headers(1, [("grpc-status", "14")], end_stream=True)
         server.flush()
         client.wait_for(events.StreamEnded)
+        far.close()
     assert [(it["status"], it["grpc_status"]) for it in lines(proxy, near)[1]] == [(200, 14)]
 
 
-def test_a_stream_that_ends_with_a_goaway_has_no_status(proxy, remote):
+def test_a_stream_whose_remote_breaks_the_protocol_is_a_502(proxy, remote):
     remote.forget()
-    with connect_tls(proxy, "played.shop.svc", alpn=["h2"]) as near, remote.accept() as far:
-        client, server = H2Peer(near, client_side=True), H2Peer(far, client_side=False)
-        client.request("played.shop.svc")
+    with connect_tls(proxy, "played.shop.svc", alpn=["h2"]) as near:
+        (client := H2Peer(near, client_side=True)).request("played.shop.svc")
+        server = H2Peer(far := remote.accept(), client_side=False)
         server.wait_for(events.RequestReceived)
         far.send(b"\0\0\1\1\4\0\0\0\1\x80")  # a header block that names index 0
-        client.wait_for(events.ConnectionTerminated)
-    assert [(it["status"], it["result"]) for it in lines(proxy, near)[1]] == [(None, "bad_http")]
+        assert (b":status", b"502") in client.wait_for(events.ResponseReceived).headers
+    assert [(it["status"], it["result"]) for it in lines(proxy, near)[1]] == [(502, "bad_http")]
 
 
 def test_the_metrics_say_how_often_how_badly_how_slowly_and_who(proxy):

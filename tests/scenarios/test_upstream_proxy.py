@@ -12,6 +12,7 @@ import pytest
 
 from egress_proxy.cli.upstream_proxy import PASSWORD as VARIABLE
 from tests.support.clients import connect, connect_tls
+from tests.support.hellos import trickle
 from tests.support.messages import get, head, read_message, request, response
 from tests.support.proxy import run, write_manifests
 from tests.support.remotes import ALIAS_NAMES, DeadPort, HttpRemote, Remote
@@ -113,13 +114,12 @@ def test_both_modes_go_through_the_proxy(lab, proxy, remote, name):
     assert remote.requests[-1].all("proxy-authorization") == []
 
 
-def test_a_tunnel_is_pooled(lab, proxy, remote):
-    before = tunnels(lab, f"localhost:{remote.port}")
+def test_a_tunnel_is_pooled(proxy, remote):
     for count in 1, 2, 3:
         with connect(proxy, source="127.1.200.1") as client:
             assert get(client, "opened.shop.svc").body == b"hello"
         assert proxy.wait_for_line(count, caller_address=client.source)["reused"] == (count > 1)
-    assert tunnels(lab, f"localhost:{remote.port}") == before + 1
+    assert len({each.stream for each in remote.requests[-3:]}) == 1
 
 
 def test_a_server_may_speak_first(proxy, greeter):
@@ -214,6 +214,27 @@ def test_a_greeting_in_the_same_packet_as_the_answer_arrives(lab, played):
         (tunnel := played.accept()).read_head()
         tunnel.send(head("HTTP/1.1 100 Continue") + ESTABLISHED + b"220 ready\r\n")
         assert client.read(11) == b"220 ready\r\n"
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        b"HTTP/1.0 200\n\n",
+        b"\r\nHTTP/1.1  204 Fine\r\nVia: a\n folded\r\n\r\n",
+        head("HTTP/1.1 200 OK", "Content-Length: 5", "Transfer-Encoding: chunked", "no colon"),
+        head("HTTP/1.1 102 Processing") + b"\r\n" + head("HTTP/1.1 103 Hints", "A: b") + ESTABLISHED,
+    ],
+    ids=["bare", "spaces", "framed", "interim"],
+)
+def test_any_2xx_opens_the_tunnel_however_it_is_spelt(lab, played, answer):
+    played.forget()
+    with serving(lab, url(played.port), service("shop/far")) as proxy, connect(proxy) as client:
+        client.send(request("far.shop.svc"))
+        (tunnel := played.accept()).read_head()
+        trickle(tunnel.socket, answer)
+        assert read_message(tunnel).line == "GET / HTTP/1.1"
+        tunnel.send(response(b"far"))
+        assert read_message(client).body == b"far"
 
 
 def test_a_proxy_that_misbehaves_is_named_and_never_quoted(lab, played):

@@ -62,8 +62,21 @@ class Remote:
             stream.close()
 
 
+class AskedRemote(Remote):
+    """`accept()` returns the next connection on which something was sent, so never an unused spare."""
+
+    def __init__(self, *args, **options):
+        self.asked = []
+        super().__init__(*args, **options)
+
+    def handle(self, stream):
+        if stream.has_bytes(PATIENCE):
+            self.asked.append(stream)
+            super().handle(stream)
+
+
 class HttpRemote(Remote):
-    """Answers every request with `body`, and keeps each in `requests`, with its connection's `sni`."""
+    """Answers every request with `body`, and keeps each in `requests`, with its `stream` and that one's `sni`."""
 
     def __init__(self, *args, body=b"hello", **options):
         self.body = body
@@ -73,7 +86,7 @@ class HttpRemote(Remote):
     def handle(self, stream):
         while True:
             message = read_message(stream)
-            message.sni = stream.sni
+            message.sni, message.stream = stream.sni, stream
             self.requests.append(message)
             stream.send(response(self.body))
 

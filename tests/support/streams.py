@@ -1,6 +1,7 @@
 """One end of a connection, plain or TLS, that can end in each of the ways a real peer does."""
 
 import ctypes
+import select
 import socket
 import ssl
 import struct
@@ -79,6 +80,13 @@ class Stream:
         while not self._unread and self._fill():
             pass
         return self._take(most)
+
+    def has_bytes(self, timeout=0):
+        """Whether some have come, or do within that time. They stay to be read."""
+        with suppress(OSError, ValueError):  # it has ended
+            while not self._unread and select.select([self.socket], [], [], timeout)[0] and self._fill():
+                pass
+        return bool(self._unread)
 
     def read(self, count):
         while len(self._unread) < count:

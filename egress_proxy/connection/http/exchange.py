@@ -104,11 +104,9 @@ class Exchange(Struct, eq=False, gc=False):
         try:
             for each in filters:
                 if verdict := each(self):
-                    return (
-                        Wait(verdict.step, filters[filters.index(each) + 1 :])
-                        if isinstance(verdict, Wait)
-                        else verdict
-                    )
+                    if isinstance(verdict, Wait):
+                        return Wait(verdict.step, filters[filters.index(each) + 1 :])
+                    return verdict
         except Refusal as refusal:
             return refusal.outcome
         return None

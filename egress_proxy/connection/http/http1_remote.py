@@ -3,7 +3,8 @@
 import re
 from collections import deque
 from collections.abc import Callable
-from typing import Protocol, cast
+from time import monotonic
+from typing import Protocol
 
 from egress_proxy.connection.http import reuse
 from egress_proxy.connection.http.codec.http1_framing import CHUNKED, ENDLESS, LENIENT, Framing
@@ -18,67 +19,75 @@ from egress_proxy.connection.upstream.connect import Upstream
 _PAST_THE_END = re.compile(rb"\A\s*(?:0\r?\n\r?\n)?")  # a spare line end, or the last chunk of no body
 
 
-class Holder(Protocol):
-    needs_attention: bool
-    watching: bool  # `on_head` is to be called for a final response too
+class Http1Exchange(Exchange):
+    request: Http1Request
+    awaits_100: bool = False  # before it sends its body
 
-    def on_head(self, exchange: Exchange, response: Http1Response) -> None: ...
-    def on_proof(self, answered: bool) -> None: ...
-    def abandon(self, exchange: Exchange, verdict: Reply | Retry) -> None: ...
+
+class Holder(Protocol):
+    """The client's connection."""
+
+    watching: bool  # `on_head` is to be called for a final response too, and not only for a 1xx
+
+    def flag(self) -> None: ...
+    def on_head(self, exchange: Http1Exchange, response: Http1Response) -> None: ...
+    def on_proof(self) -> None: ...
+    def abandon(self, exchange: Http1Exchange, verdict: Reply | Retry) -> None: ...
 
     @property
     def waiting(self) -> bool: ...
 
 
 class Http1Remote:
-    answering: Exchange | None = None  # whose response is under way
-    latest: Exchange | None = None  # the last that it has answered
+    answering: Http1Exchange | None = None  # whose response is under way
+    latest: Http1Exchange | None = None  # the last that it has answered
     head = b""  # of that response, as it came
     spent = False  # no other client may have it, whoever that is
     lost = False  # nothing more is read from it
     screen: Http1Screen | None = None
+    # The remote may have closed a used one meanwhile. A client does not retry on what it takes for a new
+    # connection, so the ramp must. That is why only a request that can be sent again is given one.
+    unproven_since = 0.0
     _heard = b""  # too little to tell whether it is a response
 
     def __init__(self, holder: Holder, upstream: Upstream) -> None:
         self._holder, self.upstream, self.socket = holder, upstream, upstream.socket
-        self.asked: deque[Exchange] = deque()  # whose responses have not begun
-        self.framing = Framing(LENIENT, self._response, self._ended, self._flag)
+        self.asked: deque[Http1Exchange] = deque()  # whose responses have not begun
+        self.framing = Framing(LENIENT, self._response, self._ended, holder.flag)
         self._read: Callable[[Bytes], Bytes] = self.framing.feed
-        # The remote may have closed a used one meanwhile. A client does not retry on what it takes for a new
-        # connection, so the ramp must. That is why only a request that can be sent again is given one.
-        self.unproven = upstream.used
-        self.socket.rewrite = self._read_first if self.unproven else self._read
+        self.socket.rewrite = self._read
+        if upstream.used:
+            self.unproven_since, self.socket.rewrite = monotonic(), self._read_first
 
     def start_screening(self) -> None:
         if not self.screen:
             self.screen, self._read = Http1Screen(self.framing), self._read_screened
-            self.socket.rewrite = self._read_first if self.unproven else self._read
-
-    def _flag(self) -> None:
-        self._holder.needs_attention = True
+            self.socket.rewrite = self._read_first if self.unproven_since else self._read
 
     def _read_first(self, data: Bytes) -> Bytes:
         data = self._heard + data
-        if (
-            self.lost
-            or (self.asked and reuse.may_become_answer(data) and not reuse.is_answer(data))
-            or not data
-        ):
-            self._heard = data[:32]
-            return b""
-        if not (self.asked and reuse.is_answer(data)):
-            self._holder.on_proof(answered=False)
-            return b""
-        self.unproven, self.socket.rewrite = False, self._read
-        self._holder.on_proof(answered=True)
-        return self._read(data)
+        if self.asked and reuse.is_answer(data):
+            self.unproven_since, self.socket.rewrite = 0.0, self._read
+            self._holder.on_proof()
+            return self._read(data)
+        if reuse.may_become_answer(data):
+            self._heard = data
+        else:
+            self.disprove()
+        return b""
+
+    def disprove(self) -> None:
+        """It was dead when it was taken. What its target may have seen all the same goes to no other."""
+        if self.asked:
+            self.asked[0].pinned = True
+            self._holder.abandon(self.asked[0], Retry())
 
     def _read_screened(self, data: Bytes) -> Bytes:
         assert self.screen
         data = self.screen.feed(data)
         if self.screen.unread or self.socket.has_more:
             self.socket.has_more = self.socket.paused = bool(self.screen.unread)
-            self._flag()
+            self._holder.flag()
         return data
 
     def _response(self, head: bytes) -> bytes:
@@ -105,7 +114,7 @@ class Http1Remote:
         self.head = head
         self.answering = self.latest = asked.popleft() if asked else exchange
         if response.length == CHUNKED:
-            self.framing.expect_chunks()
+            self.framing.expect_body(CHUNKED)
         else:
             self.framing.body = response.length
         return response.text
@@ -117,7 +126,8 @@ class Http1Remote:
 
     def lose(self) -> bytes:
         """Where what it is sending ends cannot be known, so the next response could not be told from it."""
-        self.lost = self.spent = self.framing.dropping = self._holder.needs_attention = True
+        self.lost = self.spent = self.framing.dropping = True
+        self._holder.flag()
         return b""
 
     def check_excess(self) -> None:
@@ -131,10 +141,20 @@ class Http1Remote:
         return not (self.asked or self.answering or self.socket.has_more)
 
     @property
+    def mid_response(self) -> bool:
+        """The client has had a part of one."""
+        return bool(self.answering) and not (self.screen and self.screen.took_head_back)
+
+    @property
+    def holds_next(self) -> bool:
+        """Nothing may be pipelined behind its latest request."""
+        return bool(self.asked and (self.unproven_since or self.asked[-1].request.upgrades))
+
+    @property
     def reusable(self) -> bool:
-        if self.spent or self.framing.partial or self.framing.error or not self.at_rest:
+        if self.spent or self.framing.partial or self.framing.error or not (self.latest and self.at_rest):
             return False
-        return not self.latest or reuse.stays_open(cast(Http1Request, self.latest.request), self.head)
+        return reuse.stays_open(self.latest.request, self.head)
 
     @property
     def progress(self) -> Progress | None:
@@ -148,10 +168,9 @@ class Http1Remote:
 
     @property
     def held(self) -> int:
-        requests = sum(2 * len(cast(Http1Request, each.request).original) + 512 for each in self.asked)
-        return (
-            requests + len(self.framing.partial) + len(self.head) + (self.screen.held if self.screen else 0)
-        )
+        requests = sum(2 * len(each.request.original) + 512 for each in self.asked)
+        screened = self.screen.held if self.screen else 0
+        return requests + screened + len(self.framing.partial) + len(self.head)
 
     def release(self) -> None:
         self.framing.release()

@@ -25,7 +25,7 @@ _REMOTE_LEFT = Outcome(Result.RESET, "the remote closed the connection", status=
 _TRY_HTTP1 = Outcome(Result.RESET, "a stream was refused, for the client to send again")
 
 
-class Http2(Session):
+class Http2(Session[Exchange]):
     protocol = H2
     keeps_remote = False
     fail = Session._fail

@@ -30,8 +30,11 @@ def stated_timeout(response_head: bytes) -> int | None:
     return int(found[1]) if found else None
 
 
-def drop_close(request: Http1Request) -> None:
-    request.edit(_CONNECTION, _without_close)
+def drop_close(request: Http1Request) -> bool:
+    """Whether it said close, and the remote will stay open now that it does not."""
+    if found := request.minor == b"1" and not request.upgrades and bool(says_close(request.text)):
+        request.edit(_CONNECTION, _without_close)
+    return found
 
 
 def _without_close(_: bytes, value: bytes) -> bytes | None:

@@ -1,11 +1,11 @@
 """What HTTP/1 and HTTP/2 share: a request is judged first, and then gets a remote."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
 from time import monotonic
-from typing import cast
+from typing import Generic, TypeVar
 
 from egress_proxy.connection.http.codec.message import Request
 from egress_proxy.connection.http.exchange import Chain, Exchange, Reply, Retry, Wait
@@ -13,7 +13,7 @@ from egress_proxy.connection.io.fibers import Fiber
 from egress_proxy.connection.io.socket import Socket
 from egress_proxy.connection.relay.ending import Cause
 from egress_proxy.connection.relay.flow import Flow
-from egress_proxy.connection.relay.rewriter import Progress
+from egress_proxy.connection.relay.rewriter import Rewriter
 from egress_proxy.connection.upstream.connect import Upstream
 from egress_proxy.connection.upstream.pool import Borrower, Destination, Pool
 from egress_proxy.model.names import AliasId, join_host_port
@@ -31,9 +31,10 @@ UNPLANNED = Chain((), NOWHERE, RequestStats())  # in the clear, it is the first 
 UNPLANNED.stale = True
 
 Verdict = Reply | Wait | Retry | None
+E = TypeVar("E", bound=Exchange)
 
 
-class Session(ABC):
+class Session(Rewriter, Generic[E]):
     """One client's connection. The usual request is one call in a subclass. Others go to `_pending`."""
 
     protocol: str
@@ -59,27 +60,27 @@ class Session(ABC):
         self._pool, self._remotes_given, self._chain_for = pool, remotes, chain_for
         self._who = Borrower(client, (record.caller_pod, client.address), self.protocol)
         self._target = pool.failover.first(chain.destination.targets)
-        self._pending: deque[tuple[Exchange, Verdict]] = deque()
-        self._dialling: dict[Target, list[Exchange]] = {}
+        self._pending: deque[tuple[E, Verdict]] = deque()
+        self._dialling: dict[Target, list[E]] = {}
 
     # What each version does in its own way.
 
     @abstractmethod
-    def _dispatch(self, exchange: Exchange) -> None:
+    def _dispatch(self, exchange: E) -> None:
         """Sends it, on a remote that it has or gets from `_find_remote`."""
 
     @abstractmethod
     def _adopt(self, upstream: Upstream) -> None: ...
 
     @abstractmethod
-    def _reply(self, exchange: Exchange, reply: Reply) -> None: ...
+    def _reply(self, exchange: E, reply: Reply) -> None: ...
 
     @abstractmethod
-    def abandon(self, exchange: Exchange, verdict: Reply | Retry) -> None:
+    def abandon(self, exchange: E, verdict: Reply | Retry) -> None:
         """It has left, and the remote's response is no longer wanted."""
 
     @abstractmethod
-    def unfinished(self) -> Iterable[Exchange]: ...
+    def unfinished(self) -> Iterable[E]: ...
 
     @abstractmethod
     def last_words(self, outcome: Outcome) -> bytes:
@@ -93,30 +94,13 @@ class Session(ABC):
     def held(self) -> int:
         """About how many bytes it keeps, beyond what every connection does."""
 
-    # As the relay's Rewriter.
-
-    @abstractmethod
-    def attend(self) -> None: ...
-
-    @abstractmethod
-    def outlives(self, remote: Socket) -> bool: ...
-
-    @abstractmethod
-    def wind_down(self) -> None: ...
-
-    @property
-    @abstractmethod
-    def waiting(self) -> bool: ...
-
-    @property
-    @abstractmethod
-    def keeps_remote(self) -> bool: ...
-
-    @property
-    @abstractmethod
-    def progress(self) -> Progress: ...
-
     # A request's way to its remote.
+
+    def start_with(self, upstream: Upstream) -> None:
+        """It was dialled before any request, and the first may have it."""
+        targets = self.chain.destination.targets
+        self._target = targets[targets.index(upstream.target)]
+        self._pool.reserve(self.chain.destination, self._who, upstream)
 
     def _follow(self, request: Request) -> None:
         self.chain, self._ready_for = self._chain_for(request), None
@@ -124,7 +108,7 @@ class Session(ABC):
         stays = self._target in targets and self.flow.remote
         self._target = targets[targets.index(self._target)] if stays else self._pool.failover.first(targets)
 
-    def _advance(self, exchange: Exchange, verdict: Verdict) -> None:
+    def _advance(self, exchange: E, verdict: Verdict) -> None:
         """Takes it as far as it can go now."""
         if exchange.ended or self.flow.ending:
             return
@@ -137,21 +121,21 @@ class Session(ABC):
         else:
             self._reply(exchange, verdict)
 
-    def _replanned(self, exchange: Exchange) -> bool:
+    def _replanned(self, exchange: E) -> bool:
         if self.chain.stale:
             self._follow(exchange.request)
         return self.chain is not exchange.chain
 
-    def _judge_again(self, exchange: Exchange) -> Reply | Wait | None:
+    def _judge_again(self, exchange: E) -> Reply | Wait | None:
         self._replanned(exchange)
         if not (exchange.pinned and exchange.target in self.chain.destination.targets):
             exchange.target, exchange.pinned = self._target, False
         return exchange.judge_again(self.chain)
 
-    async def _wait(self, exchange: Exchange, verdict: Wait) -> None:
+    async def _wait(self, exchange: E, verdict: Wait) -> None:
         self._advance(exchange, await exchange.wait(verdict))
 
-    def _find_remote(self, exchange: Exchange, may_be_used: bool = False) -> Upstream | None:
+    def _find_remote(self, exchange: E, may_be_used: bool = False) -> Upstream | None:
         """One that the pool has at hand. Otherwise the request is advanced again when a dial has ended."""
         where, target = exchange.chain.destination, exchange.target
         if self.unreachable:
@@ -170,17 +154,16 @@ class Session(ABC):
     async def _dial(
         self, where: Destination, wanted: Target, targets: Sequence[Target], may_be_used: bool
     ) -> None:
-        pool, verdict = self._pool, cast(Verdict, None)
+        verdict: Verdict = None
         on_connected = self._on_connected if len(targets) == 1 else None
+        obtain = partial(self._pool.obtain, where, self._who, may_be_used, on_connected)
         try:
-            upstream = await pool.failover.connect(
-                targets, partial(pool.obtain, where, self._who, may_be_used, on_connected)
-            )
+            upstream = await self._pool.failover.connect(targets, obtain)
         except Refusal as refusal:
             verdict = self._dial_failed(refusal)
         else:
             if self.flow.ending:
-                return pool.connector.close(upstream)
+                return self._pool.connector.close(upstream)
             self._attach(upstream)
             if upstream.target != wanted:  # so the requests were addressed to another host
                 self._target, verdict = upstream.target, Retry()
@@ -223,7 +206,7 @@ class Session(ABC):
 
     # Its end.
 
-    def _fail(self, exchange: Exchange, outcome: Outcome, status: int = 0) -> None:
+    def _fail(self, exchange: E, outcome: Outcome, status: int = 0) -> None:
         """An end that also keeps the connection from being logged as `ok`."""
         if not exchange.ended:
             self.failure = self.failure or outcome
@@ -240,9 +223,8 @@ class Session(ABC):
         for fiber in self._fibers:
             fiber.cancel(None)
         for exchange in list(self.unfinished()):
-            exchange.end(
-                Result.RESET if outcome.result is Result.OK and not exchange.status else outcome.result
-            )
+            unanswered = outcome.result is Result.OK and not exchange.status
+            exchange.end(Result.RESET if unanswered else outcome.result)
         self._release(reset=not outcome.orderly)
         self._pending.clear()
         self._dialling.clear()

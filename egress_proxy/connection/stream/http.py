@@ -9,7 +9,7 @@ from egress_proxy.connection.http.codec.syntax import host_in
 from egress_proxy.connection.http.exchange import Chain
 from egress_proxy.connection.http.http1 import Http1
 from egress_proxy.connection.http.http2 import Http2
-from egress_proxy.connection.http.session import UNPLANNED, Session
+from egress_proxy.connection.http.session import UNPLANNED
 from egress_proxy.connection.upstream.pool import H2, HTTP1
 from egress_proxy.model.results import Outcome, Refusal, Result
 
@@ -20,29 +20,23 @@ async def carry(
     """`unreachable`: why a dial for this client has failed. `https_url`: it has come to the CONNECT port."""
     worker, client, opening, plan = connection.worker, connection.client, connection.opening, connection.plan
     chain = plan.chain if plan else UNPLANNED
-    if upstream := connection.upstream:  # it was dialled before any request, and the first may have it
-        connection.upstream = None
-        worker.pool.keep_spare(chain.destination, client.tenant.name, upstream, protocol)
     if opening.data:
         client.early = bytes(opening.data)
         opening.data.clear()
-    arguments = (
-        client,
-        connection.record,
-        worker.pool,
-        worker.totals.remotes,
-        chain,
-        partial(_chain_for, connection, https_url),
-    )
+    chain_for = partial(_chain_for, connection, https_url)
+    arguments = client, connection.record, worker.pool, worker.totals.remotes, chain, chain_for
     if protocol == H2:
         # A browser that is offered WebSockets over HTTP/2 does not try HTTP/1.1, so it hears only what is so.
         speaks_http1 = HTTP1.encode() in opening.alpn
         offered = not speaks_http1 or worker.pool.habits(chain.destination.targets[0]).extended_connect
-        session: Session = Http2(*arguments, speaks_http1=speaks_http1, extended_connect=offered)
+        session: Http1 | Http2 = Http2(*arguments, speaks_http1=speaks_http1, extended_connect=offered)
     else:
         session = Http1(*arguments)
     connection.session, connection.flow = session, session.flow
     connection.record.protocol, session.unreachable = "http2" if protocol == H2 else "http", unreachable
+    if connection.upstream:
+        session.start_with(connection.upstream)
+        connection.upstream = None
     if https_url:  # its next request could be for any host
         session.wind_down()
     if plan:

@@ -34,7 +34,6 @@ class Upstream(Struct, eq=False):
     greeting: bytes = b""  # what it has said unasked, as an HTTP/2 server does
     used: bool = False  # by another client
     owner: tuple[str | None, str] | None = None  # the Pod and address whose own login it has carried
-    idle_timeout: int | None = None  # as the remote stated it
 
     def close(self) -> None:
         self.socket.close()

@@ -1,11 +1,10 @@
 """Hands out a remote for a request: a connection that another client used, a spare one, or a new one."""
 
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from functools import partial
 from time import monotonic
-from typing import cast
 
 from msgspec import Struct
 
@@ -41,6 +40,7 @@ class Borrower(Struct):
     client: Socket
     identity: tuple[str | None, str]  # its Pod's name, if there is one, and its address
     protocol: str
+    ticket: object = None  # for a connection that is reserved for it
 
 
 class NoHttp2(Refusal):
@@ -48,7 +48,7 @@ class NoHttp2(Refusal):
         super().__init__(Result.CONNECT_FAILED, "the client speaks only HTTP/2, and the remote does not")
 
 
-class _Habits:
+class Habits:
     """What the pool has learnt of a target."""
 
     def __init__(self, workers: int) -> None:
@@ -62,12 +62,12 @@ class _Habits:
 class Pool:
     def __init__(self, connector: Connector, failover: Failover, idle: IdleConnections, workers: int) -> None:
         self.connector, self.failover, self.idle, self._workers = connector, failover, idle, workers
-        self._habits: dict[Hashable, _Habits] = {}
+        self._habits: dict[Hashable, Habits] = {}
 
-    def habits(self, target: Target) -> _Habits:
+    def habits(self, target: Target) -> Habits:
         key = target[:4]  # less its keys, which must not outlive their Secret
         if not (habits := self._habits.pop(key, None)):
-            habits = _Habits(self._workers)
+            habits = Habits(self._workers)
             if len(self._habits) >= REMEMBERED:
                 del self._habits[next(iter(self._habits))]
         self._habits[key] = habits
@@ -84,20 +84,23 @@ class Pool:
     def take(self, where: Destination, who: Borrower, target: Target, used: bool) -> Upstream | None:
         """Without waiting. `used`: the request can be sent again, so a used connection will do."""
         by_key, client = self.idle.by_key, who.client
+        if who.ticket and (waiting := by_key.get((target, who.ticket))):
+            if waiting[0].is_sound():
+                return self.idle.take(waiting[0])
+            self.idle.retire(waiting[0])
         # The latest used one is the least likely to have been closed; the earliest spare is next to expire.
         if used and (waiting := by_key.get((target, where.sharing, client.tenant.name))):
             # A client that has sent its FIN cannot be told from one that has gone, so it would get no repeat.
-            if client.is_open() and (upstream := self._first_sound(reversed(waiting.copy()), where, who)):
+            if client.is_open() and (upstream := self._first_sound(waiting[::-1], where, who)):
                 upstream.socket.received = 0
                 return upstream
-        if (waiting := by_key.get((target, who.protocol))) and (
-            upstream := self._first_sound(waiting.copy(), where, who)
-        ):
-            self._follow_demand(where, who, target, took_spare=True, waited=False)
-            return upstream
+        if where.pooled and (waiting := by_key.get((target, who.protocol))):
+            if upstream := self._first_sound(waiting.copy(), where, who):
+                self._follow_demand(where, who, target, took_spare=True, waited=False)
+                return upstream
         return None
 
-    def _first_sound(self, waiting: Iterable[Idle], where: Destination, who: Borrower) -> Upstream | None:
+    def _first_sound(self, waiting: list[Idle], where: Destination, who: Borrower) -> Upstream | None:
         for idle in waiting:
             upstream = idle.upstream
             if upstream.owner and upstream.owner != who.identity:
@@ -124,12 +127,12 @@ class Pool:
                 await finish_batch()  # the client before this one may have left in this same turn
             if upstream := self.take(where, who, target, used):
                 return upstream
-            if (coming := self.habits(target).coming[who.protocol]) and (
-                spare := await wait(coming.popleft())
-            ):
+            coming = self.habits(target).coming[who.protocol]
+            spare: Upstream | None = await wait(coming.popleft()) if coming else None
+            if spare:
                 spare.socket.tenant = who.client.tenant
                 self._follow_demand(where, who, target, took_spare=True, waited=True)
-                return cast(Upstream, spare)
+                return spare
         upstream = await self._dial(who.protocol, on_connected, target)
         self._follow_demand(where, who, target, took_spare=False, waited=True)
         return upstream
@@ -151,19 +154,12 @@ class Pool:
         if where.pooled and not self.idle.closed:
             habits, client = self.habits(target), who.client
             for _ in range(habits.demand.note(monotonic(), took_spare, waited)):
-                coming, signal = habits.coming[who.protocol], Signal(client.poller)
-                coming.append(signal)
-                spare = self._dial_spare(where, who.protocol, client.tenant.name, target, coming, signal)
+                habits.coming[who.protocol].append(signal := Signal(client.poller))
+                spare = self._dial_spare(where, who.protocol, client.tenant.name, target, signal)
                 client.poller.due.append(partial(Fiber(client.poller, client.tenant).start, spare))
 
     async def _dial_spare(
-        self,
-        where: Destination,
-        protocol: str,
-        caller: str,
-        target: Target,
-        coming: deque[Signal],
-        signal: Signal,
+        self, where: Destination, protocol: str, caller: str, target: Target, signal: Signal
     ) -> None:
         """A request that has claimed it waits for `signal`, and dials for itself if this fails."""
         upstream = None
@@ -171,25 +167,31 @@ class Pool:
             with suppress(Refusal):
                 upstream = await self.failover.connect([target], partial(self._dial, protocol, None))
         finally:
-            if signal in coming:
-                coming.remove(signal)
-            claimed = signal.waiter and not cast(Fiber, signal.waiter).cancelled
+            with suppress(ValueError):
+                self.habits(target).coming[protocol].remove(signal)
+            claimed = isinstance(signal.waiter, Fiber) and not signal.waiter.cancelled
             if upstream and not claimed:
-                self.keep_spare(where, caller, upstream, protocol)
+                self._keep_unused(where, caller, upstream, protocol, protocol)
             signal.send(upstream if claimed else None)
 
-    def keep_spare(self, where: Destination, caller: str, upstream: Upstream, protocol: str) -> None:
-        upstream.alpn = protocol
-        key, expires = (upstream.target, protocol), monotonic() + spares.LIFETIME
-        self.idle.put(Idle(self.idle, key, caller, upstream, where.still_routed, expires))
+    def reserve(self, where: Destination, who: Borrower, upstream: Upstream) -> None:
+        """It is kept as a spare is, for that client alone."""
+        who.ticket = object()
+        self._keep_unused(where, who.client.tenant.name, upstream, who.protocol, who.ticket)
 
-    def give_back(self, where: Destination, who: Borrower, upstream: Upstream) -> None:
-        """It is between messages, and safe for another client of the same caller."""
-        remote, caller, stated = upstream.socket, who.client.tenant.name, upstream.idle_timeout
+    def _keep_unused(
+        self, where: Destination, caller: str, upstream: Upstream, protocol: str, key: Hashable
+    ) -> None:
+        upstream.alpn, expires = protocol, monotonic() + spares.LIFETIME
+        self.idle.put(Idle(self.idle, (upstream.target, key), caller, upstream, where.still_routed, expires))
+
+    def give_back(self, where: Destination, who: Borrower, upstream: Upstream, timeout: int | None) -> None:
+        """It is at rest, and safe for another client of the same caller. `timeout` is its remote's."""
+        remote, caller = upstream.socket, who.client.tenant.name
         if remote.tls and not upstream.used:
             self.connector.tls.remember(upstream.target, remote.tls)
         upstream.used = True
-        age = MAX_AGE if stated is None else min(max(stated - MARGIN, stated / 2), MAX_AGE)
+        age = MAX_AGE if timeout is None else min(max(timeout - MARGIN, timeout / 2), MAX_AGE)
         expires = min(remote.active + age, upstream.opened + REVERIFY)
         key = upstream.target, where.sharing, caller
         self.idle.put(Idle(self.idle, key, caller, upstream, where.still_routed, expires))

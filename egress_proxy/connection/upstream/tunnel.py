@@ -13,8 +13,10 @@ MAX_ANSWER = 16 << 10  # bytes of its head
 CHECK = "check --upstream-proxy"
 
 # No field matters, not even a length (RFC 9110, 9.3.6), so none is read. Any 1xx is passed over.
-_STATUS = rb"[\r\n]*+HTTP/1\.[0-9][ \t]++(%s[0-9]{2})\b[^\n]*+\n(?:(?!\r?\n)[^\n]*+\n)*+\r?\n"
-_ANSWER = re.compile(rb"(?:%s)*+%s" % (_STATUS % b"1", _STATUS % b"[2-9]")).match
+_STATUS, _REST = rb"HTTP/1\.[0-9][ \t]++(%s[0-9]{2})\b", rb"[^\n]*+\n(?:(?!\r?\n)[^\n]*+\n)*+\r?\n"
+_INTERIM, _FINAL = _STATUS % b"1" + _REST, rb"(?:%s)?%s" % (_STATUS % b"[2-9]", _REST)
+_ANSWER = re.compile(rb"(?:[\r\n]*+%s)*+[\r\n]*+%s" % (_INTERIM, _FINAL)).match
+_NOT_HTTP = 0, "it does not answer in HTTP"  # none of its words are logged: they may repeat ours
 _WRONG_PASSWORD = "correct the user and password of --upstream-proxy"
 _CURES = {
     401: _WRONG_PASSWORD,  # as tinyproxy answers one
@@ -34,12 +36,12 @@ async def open_tunnel(remote: Socket, proxy: UpstreamProxy, target: Target) -> N
         )
         while not (answer := _ANSWER(heard)):
             if len(heard) > MAX_ANSWER or not b"HTTP/".startswith(heard.lstrip(b"\r\n")[:5]):
-                raise OSError(
-                    0, "it does not answer in HTTP"
-                )  # none of its words are logged: they may repeat ours
+                raise OSError(*_NOT_HTTP)
             if not (data := await remote.receive()):
                 raise OSError(0, "it closed the connection")
             heard += data
+        if not answer[2]:
+            raise OSError(*_NOT_HTTP)
     except OSError as error:
         raise Refusal(Result.CONNECT_FAILED, f"the upstream proxy {proxy}: {error.strerror}", CHECK) from None
     if (status := int(answer[2])) >= 300:

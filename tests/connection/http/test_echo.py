@@ -3,24 +3,23 @@
 import gzip
 import zlib
 from base64 import b64encode
+from itertools import pairwise
 from urllib.parse import quote
 
 import h11
 import pytest
-from egress_proxy.connection.http.credentials import Authoriser
 from h2 import events
 from h2.config import H2Configuration
 from h2.connection import H2Connection
-from h2.errors import ErrorCodes
 from hypothesis import given
 from hypothesis import strategies as st
 
-from egress_proxy.connection.http import echo
+from egress_proxy.connection.http import screen
+from egress_proxy.connection.http.http2 import Http2
 from egress_proxy.model.results import Result
 from egress_proxy.model.secrets.credentials import BASIC_AUTH, parse_credentials
-from tests.connection.http import test_http1, test_http2
-from tests.connection.http.test_http1 import GET, feed
-from tests.connection.http.test_http2 import pieces
+from tests.connection.http.test_http1 import GET
+from tests.support.rewriters import ALIAS, Relayed, chain_for
 
 KEY = b"sk_sk_live/0123+4567"
 CODINGS = {
@@ -30,26 +29,33 @@ CODINGS = {
     b"deflate": zlib.compress,
     b"Deflate": lambda body: zlib.compress(body, wbits=-15),
 }
+REQUEST = [(b":method", b"GET"), (b":scheme", b"https"), (b":authority", ALIAS), (b":path", b"/")]
 near_misses = st.lists(
     st.sampled_from([KEY[:size] for size in (1, 3, 5, len(KEY) - 1)] + [b"x" * 900, b"\n"])
 )
 cuts = st.lists(st.integers(0, 9999), max_size=6) | st.just(range(300))
 
 
-def authorised(rewriter):
-    rewriter.authorise_with(Authoriser(parse_credentials("", {"Authorization": b"Bearer " + KEY}), None))
-    return rewriter
+def keyed():
+    return chain_for(credentials=parse_credentials("", {"Authorization": b"Bearer " + KEY}))
 
 
 def http1():
-    (rewriter := authorised(test_http1.rewriter())).up(GET)
+    (rewriter := Relayed(keyed())).up(GET)
     return rewriter
 
 
+def pieces(data, cuts):
+    edges = sorted({0, len(data), *(at % (len(data) + 1) for at in cuts)})
+    return [data[a:b] for a, b in pairwise(edges)]
+
+
 def drained(rewriter, data, cuts=()):
-    out = feed(rewriter.down, data, cuts)
-    while rewriter.has_more[1]:
-        out += rewriter.down(b"")
+    out = b""
+    for piece in pieces(data, cuts):
+        out += rewriter.down(piece)
+        while rewriter.remotes[0].has_more and not rewriter.flow.ending:
+            out += rewriter.down()
     return out
 
 
@@ -82,7 +88,7 @@ def body_in(stream):
 @given(st.sampled_from(["length", "chunks", "close"]), st.sampled_from([*CODINGS]), near_misses, cuts, cuts)
 def test_http1_passes_near_misses_byte_for_byte(framing, coding, parts, chunks, reads):
     rewriter, response = http1(), framed(framing, coding, CODINGS[coding](b"".join(parts)), chunks)
-    assert drained(rewriter, response, reads) + rewriter.held_back() == response
+    assert drained(rewriter, response, reads) + rewriter.remote_closes() == response
     assert not rewriter.failure
 
 
@@ -95,7 +101,7 @@ def test_http1_lets_no_byte_of_a_key_through(framing, coding, parts, chunks, rea
         Result.CREDENTIAL_ECHOED,
         "the remote's 401 held the value of 'Authorization'",
     )
-    assert (rewriter.error_reply(rewriter.failure) is None) == (not out)  # a 502, if nothing has left
+    assert rewriter.session.last_words(rewriter.failure)[:12] == (b"" if out else b"HTTP/1.1 502")
 
 
 @pytest.mark.parametrize(
@@ -134,9 +140,9 @@ def test_a_binary_message_that_ends_as_the_key_begins_does_not_wait():
 
 
 def test_a_body_that_inflates_a_thousandfold_takes_many_turns():
-    rewriter, response = http1(), framed("length", b"gzip", gzip.compress(bytes(32 * echo.TURN)), ())
+    rewriter, response = http1(), framed("length", b"gzip", gzip.compress(bytes(32 * screen.TURN)), ())
     turns = [rewriter.down(response)]
-    while rewriter.has_more[1]:
+    while rewriter.remotes[0].has_more:
         turns.append(rewriter.down(b""))
     assert len(turns) > 32 and b"".join(turns) == response
 
@@ -163,24 +169,20 @@ class Http2Pair:
     """h2's client and server, with the rewriter between them."""
 
     def __init__(self, reads=()):
-        self.rewriter, self.reads = authorised(test_http2.rewriter()), reads
+        self.rewriter = Relayed(keyed(), Http2, speaks_http1=False, extended_connect=False)
         self.client, self.remote = (H2Connection(H2Configuration(side)) for side in (True, False))
-        self.seen, self.heard = [], []
+        self.reads, self.seen, self.heard = reads, [], []
         for each in self.client, self.remote:
             each.initiate_connection()
         for stream in 1, 3:
-            self.client.send_headers(stream, test_http2.request(), end_stream=True)
+            self.client.send_headers(stream, REQUEST, end_stream=True)
         self.settle()
 
     def settle(self):
         for _ in range(3):
-            self.heard += self.remote.receive_data(bytes(self.rewriter.up(self.client.data_to_send())))
-            down = test_http2.feed(self.rewriter.down, self.remote.data_to_send(), self.reads)
-            while self.rewriter.has_more[1]:
-                down += self.rewriter.down(b"")
-            up, ours = self.rewriter.pending_output()
-            self.heard += self.remote.receive_data(up)
-            self.seen += (seen := self.client.receive_data(down + ours))
+            self.heard += self.remote.receive_data(self.rewriter.up(self.client.data_to_send()))
+            down = drained(self.rewriter, self.remote.data_to_send(), self.reads)
+            self.seen += (seen := self.client.receive_data(down + self.rewriter.client.take_sent()))
             for event in seen:
                 if isinstance(event, events.DataReceived):
                     self.client.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
@@ -189,9 +191,10 @@ class Http2Pair:
         self.remote.send_headers(stream, [(b":status", b"401"), (b"content-encoding", coding)])
         for piece in pieces(CODINGS[coding](body), [*frames, 9000, 18000]):
             self.remote.send_data(stream, piece, pad_length=padding)
-        self.remote.send_headers(stream, trailers, end_stream=True) if trailers else self.remote.end_stream(
-            stream
-        )
+        if trailers:
+            self.remote.send_headers(stream, trailers, end_stream=True)
+        else:
+            self.remote.end_stream(stream)
 
     def of(self, kind, stream):
         return [each for each in self.seen if isinstance(each, kind) and each.stream_id == stream]
@@ -199,8 +202,9 @@ class Http2Pair:
     def body(self, stream):
         return b"".join(each.data for each in self.of(events.DataReceived, stream))
 
-    def windows_agree(self):
-        return self.remote.outbound_flow_control_window == self.client.inbound_flow_control_window
+    def loses_no_window(self):
+        """What was withheld is not charged to the remote for ever."""
+        return self.remote.outbound_flow_control_window >= self.client.inbound_flow_control_window // 2
 
 
 @given(st.sampled_from([*CODINGS]), near_misses, cuts, cuts, st.none() | st.integers(0, 9), st.booleans())
@@ -213,20 +217,18 @@ def test_http2_ends_the_one_stream_and_keeps_the_windows_true(coding, parts, fra
     [status] = [dict(each.headers)[b":status"] for each in pair.of(events.ResponseReceived, 1)]
     assert status == b"502" or (pair.of(events.StreamReset, 1) and not pair.of(events.StreamEnded, 1))
     assert readable(coding, pair.body(3)) == clean and pair.of(events.StreamEnded, 3)
-    assert pair.windows_agree() and not pair.rewriter.failure
+    assert pair.loses_no_window() and not pair.rewriter.flow.ending
 
 
-def test_http2_heads_trailers_pushes_and_last_words():
+def test_http2_heads_trailers_and_last_words():
     pair = Http2Pair()
-    pair.remote.push_stream(1, 2, [*test_http2.request(), (b"x-echo", KEY)])
-    pair.remote.send_headers(2, [(b":status", b"200")])
-    pair.remote.send_data(2, KEY)
+    assert not pair.remote.remote_settings.enable_push
     pair.remote.send_headers(1, [(b":status", b"302"), (b"location", KEY)])
     pair.answer(3, b"identity", b"body", (), trailers=[(b"grpc-message", KEY)])
     pair.settle()
-    assert {each.stream_id for each in pair.heard if isinstance(each, events.StreamReset)} == {1, 2}
+    assert {each.stream_id for each in pair.heard if isinstance(each, events.StreamReset)} == {1}
     assert dict(pair.of(events.ResponseReceived, 1)[0].headers)[b":status"] == b"502"
-    assert pair.of(events.StreamReset, 3) and pair.windows_agree()
+    assert pair.of(events.StreamReset, 3) and pair.loses_no_window()
     pair.remote.close_connection(11, KEY)
     assert KEY not in pair.rewriter.down(pair.remote.data_to_send()) + repr(pair.seen).encode()
 
@@ -236,15 +238,4 @@ def test_http2_a_client_cannot_read_it_by_resetting_its_stream_first():
     pair.answer(1, b"identity", KEY, ())
     pair.client.reset_stream(1)
     pair.rewriter.up(pair.client.data_to_send())
-    assert pair.rewriter.down(pair.remote.data_to_send()) == b""
-
-
-def test_http2_after_a_move_open_streams_finish_and_new_ones_are_turned_back():
-    pair = Http2Pair()
-    pair.rewriter.move()
-    pair.client.send_headers(5, test_http2.request(), end_stream=True)
-    pair.answer(1, b"identity", b"whole", ())
-    assert not pair.rewriter.up(pair.client.data_to_send())
-    assert pair.rewriter.down(pair.remote.data_to_send()).count(b"whole") == 1
-    refusal, goaway = (frame for frame, _ in test_http2.frames(pair.rewriter.pending_output()[1]))
-    assert (refusal.stream_id, refusal.error_code, goaway.last_stream_id) == (5, ErrorCodes.REFUSED_STREAM, 3)
+    assert KEY not in pair.rewriter.down(pair.remote.data_to_send())

@@ -43,7 +43,7 @@ LENIENT = Chunks(
 
 
 class Framing:
-    """`on_head` returns the head to send, and sets `body` or calls `expect_chunks`.
+    """`on_head` returns the head to send, and sets `body` or calls `expect_body`.
 
     `on_end` is called at the end of each message, and `on_attention` at a fault or an unfinished head.
     """
@@ -158,8 +158,11 @@ class Framing:
                 self._on_attention()
         return b"".join(out)
 
-    def expect_chunks(self) -> None:
-        self.chunked, self._step = True, self._chunk_size
+    def expect_body(self, length: int) -> None:
+        if length == CHUNKED:
+            self.chunked, self._step = True, self._chunk_size
+        else:
+            self.body = length
 
     def _chunk_size(self, line: bytes) -> bytes:
         if not (found := self._chunks.size.fullmatch(line)):

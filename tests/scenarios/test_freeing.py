@@ -25,7 +25,7 @@ import gc, json, os, signal
 def census(*_):
     kinds = [type(each) for each in gc.get_objects()]
     ours = [kind.__name__ for kind in kinds if str(kind.__module__).startswith("egress_proxy.connection")]
-    counted = "Connection", "Socket", "TlsSession", "Flow", "Http2Client", "Http2Remote", "Fiber", "Race", "Framing"
+    counted = "Connection Socket TlsSession Flow Http2Client Http2Remote Fiber Race Framing".split()
     held = sorted(name for name in ours if name in counted)
     # Not print: the next signal can come while that is flushing, and it may not be re-entered.
     os.write(2, json.dumps({"event": "census", "held": held}).encode() + b"\\n")

@@ -4,17 +4,21 @@ from collections import deque
 
 from h2.config import H2Configuration
 from h2.connection import H2Connection
+from h2.events import ResponseReceived
+from h2.settings import SettingCodes
 
 from tests.support.streams import Truncated
 
 
 class H2Peer:
-    def __init__(self, stream, client_side):
+    def __init__(self, stream, client_side, window=None):
         self.stream = stream
         self.h2 = H2Connection(H2Configuration(client_side=client_side, validate_outbound_headers=False))
         self.seen = []
         self._events = deque()
         self.h2.initiate_connection()
+        if window is not None:
+            self.h2.update_settings({SettingCodes.INITIAL_WINDOW_SIZE: window})
         self.flush()
 
     def flush(self):
@@ -26,6 +30,10 @@ class H2Peer:
         self.h2.send_headers(number, [*pseudo, *fields], end_stream=end)
         self.flush()
         return number
+
+    def response(self):
+        """The fields of the next one."""
+        return dict(self.wait_for(ResponseReceived).headers)
 
     def wait_for(self, kind):
         """The next event of this kind. Those ahead of it are dropped."""

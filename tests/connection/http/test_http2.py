@@ -1,47 +1,58 @@
-"""The HTTP/2 rewriter between other people's encoders and decoders: hpack, hyperframe and h2."""
+"""An HTTP/2 session frame by frame, between other people's encoders and decoders: hpack and hyperframe."""
 
+import math
+import tracemalloc
 from itertools import pairwise
 
 import hpack
 import pytest
-from egress_proxy.connection.downstream.h2c import H2cPreamble
-from egress_proxy.connection.http.http2_settings import MAX_TABLE
-from egress_proxy.connection.http.names import Names
-from h2 import events
-from h2.config import H2Configuration
-from h2.connection import H2Connection
+from h2.errors import ErrorCodes
 from h2.settings import SettingCodes
 from hyperframe import frame as f
-from hypothesis import example, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from egress_proxy.connection.http.codec.http2_framing import MAX_FRAGMENTS, PREFACE, TURN
+from egress_proxy.connection.http.codec.header_decoder import MAX_BLOCK
+from egress_proxy.connection.http.codec.http2_framing import FRAME_SIZE, MAX_WINDOW, PREFACE, WINDOW
+from egress_proxy.connection.http.codec.http2_peer import MAX_FRAGMENTS, MAX_STREAMS, TURN
+from egress_proxy.connection.http.codec.http2_streams import MAX_QUEUED
 from egress_proxy.connection.http.codec.syntax import MAX_HEAD
-from egress_proxy.connection.http.exchange import Exchange
 from egress_proxy.connection.http.http2 import Http2
 from egress_proxy.connection.relay.rewriter import Progress
-from egress_proxy.model.aliases.alias import Alias
-from egress_proxy.model.names import AliasId
+from egress_proxy.model.aliases.rules import parse_rules
 from egress_proxy.model.results import Result
-from egress_proxy.model.routing.route import Route
-from egress_proxy.model.routing.target import Target
-from egress_proxy.report.requests import RequestStats
+from egress_proxy.model.secrets.credentials import Credentials
+from tests.support.rewriters import ALIAS, REMOTE, Relayed, chain_for
 
-ALIAS, REMOTE = b"pay.shop.svc", b"api.example.com"
-SETTINGS = f.SettingsFrame(settings={SettingCodes.MAX_CONCURRENT_STREAMS: 100}).serialize()
+OK, ONE = [(b":status", b"200")], [(b"x-a", b"1")]
 
 
-def rewriter():
-    host = REMOTE.decode()
-    alias = Alias(AliasId("shop", "pay"), target=host)
-    route = Route(alias.id, alias, Target(alias.id, host, 443, host, True), None)
-    return Http2(
-        Exchange(Names(route, ALIAS.decode(), 80, False), RequestStats())
-    )  # originates TLS, so the scheme changes too
+def setting(**values):
+    return f.SettingsFrame(settings={SettingCodes[key]: value for key, value in values.items()}).serialize()
 
 
-def request(host=ALIAS, scheme=b"http"):
-    return [(b":authority", host), (b":method", b"POST"), (b":scheme", scheme), (b":path", b"/")]
+def greeted(**options):
+    """It originates TLS, so the scheme changes too."""
+    chain = chain_for(client_tls=False, allow_requests=parse_rules(["POST /"]), **options)
+    http = Relayed(chain, Http2, speaks_http1=False, extended_connect=False)
+    http.up(PREFACE + setting())
+    http.client.take_sent()
+    return http
+
+
+def asked(**options):
+    """With a request on stream 1, and a remote that has greeted."""
+    (http := greeted(**options)).up(headers(request()))
+    http.down(setting())
+    http.up()
+    return http
+
+
+def request(path=b"/"):
+    return [(b":authority", ALIAS), (b":method", b"POST"), (b":scheme", b"http"), (b":path", path)]
+
+
+FORBIDDEN = request(b"/admin")
 
 
 def response(host=REMOTE, scheme=b"https"):
@@ -49,8 +60,21 @@ def response(host=REMOTE, scheme=b"https"):
     return [(b":status", b"302"), (b"location", location), (b"set-cookie", cookie)]
 
 
-def headers(fields, stream=1):
-    return f.HeadersFrame(stream, hpack.Encoder().encode(fields, False), flags=["END_HEADERS"]).serialize()
+def headers(fields, stream=1, end=False, encoder=None):
+    block = (encoder or hpack.Encoder()).encode(fields, huffman=False)
+    first, *rest = (block[at : at + FRAME_SIZE] for at in range(0, len(block), FRAME_SIZE))
+    parts = [f.HeadersFrame(stream, first, flags=["END_STREAM"] * end)]
+    parts += [f.ContinuationFrame(stream, piece) for piece in rest]
+    parts[-1].flags.add("END_HEADERS")
+    return b"".join(part.serialize() for part in parts)
+
+
+def data(stream, body, end=False):
+    return f.DataFrame(stream, body, flags=["END_STREAM"] * end).serialize()
+
+
+def reset(stream, code=0):
+    return f.RstStreamFrame(stream, code).serialize()
 
 
 def pieces(data, cuts):
@@ -59,8 +83,8 @@ def pieces(data, cuts):
 
 
 def feed(direction, data, cuts=()):
-    out = b"".join(bytes(direction(memoryview(piece))) for piece in pieces(data, cuts))
-    return out + b"".join(iter(lambda: bytes(direction(b"")), b""))  # what did not fit into one turn
+    out = b"".join(direction(memoryview(piece)) for piece in pieces(data, cuts))
+    return out + b"".join(iter(direction, b""))  # what did not fit into one turn
 
 
 def frames(data):
@@ -72,19 +96,23 @@ def frames(data):
 
 
 def decoded(data):
-    """Each header block as its stream, weight, END_STREAM and fields; any other frame as its bytes."""
-    decoder, seen = hpack.Decoder(), []
-    for frame, raw in frames(data):
-        if isinstance(frame, f.HeadersFrame):
-            first, block = frame, b""
-        elif not isinstance(frame, f.ContinuationFrame):
+    """Each header block as its stream, END_STREAM and fields. DATA, RST_STREAM and GOAWAY as their bytes."""
+    decoder, seen = hpack.Decoder(MAX_BLOCK), []
+    for frame, raw in frames(data.removeprefix(PREFACE)):
+        if isinstance(frame, f.DataFrame | f.RstStreamFrame | f.GoAwayFrame):
             seen.append(raw)
-            continue
-        block += frame.data
-        if "END_HEADERS" in frame.flags:
-            fields = decoder.decode(block, raw=True)
-            seen.append((first.stream_id, first.stream_weight, "END_STREAM" in first.flags, fields))
+        elif isinstance(frame, f.HeadersFrame):
+            first, block = frame, b""
+        if isinstance(frame, f.HeadersFrame | f.ContinuationFrame):
+            assert len(frame.data) <= FRAME_SIZE
+            block += frame.data
+            if "END_HEADERS" in frame.flags:
+                seen.append((first.stream_id, "END_STREAM" in first.flags, decoder.decode(block, raw=True)))
     return seen
+
+
+def statuses(data):
+    return [(each[0], int(each[2][0][1])) for each in decoded(data) if isinstance(each, tuple)]
 
 
 cuts = st.lists(st.integers(0, 99999), max_size=8) | st.just(range(1500))
@@ -93,11 +121,10 @@ values = st.sampled_from([b"", b"1", b"2", ALIAS, b"v" * 127, b"w" * 255])
 extras = st.lists(st.tuples(st.sampled_from([b"x-a", b"x-b", b"accept"]), values), max_size=3)
 others = st.sampled_from(
     [
-        f.DataFrame(1, headers(request()), flags=["PADDED"], pad_length=3).serialize(),
-        f.DataFrame(1).serialize(),
         f.WindowUpdateFrame(0, 7).serialize(),
         f.PingFrame(0, b"12345678").serialize(),
-        f.RstStreamFrame(1).serialize(),
+        f.PriorityFrame(99).serialize(),
+        f.AltSvcFrame(0, b"https://a", b'h3=":443"').serialize(),
         b"\0\0\1\xf0\xff\0\0\0\0?",  # a type that nobody knows
     ]
 )
@@ -105,8 +132,8 @@ others = st.sampled_from(
 
 @st.composite
 def streams(draw, given_fields, wanted_fields):
-    """Frames in every legal shape, and what they should decode to once rewritten."""
-    encoder, data, wanted = hpack.Encoder(), SETTINGS, [SETTINGS]
+    """Frames in every legal shape, and what they should decode to at the other end."""
+    encoder, sent, wanted = hpack.Encoder(), b"", []
     for stream in range(1, 2 * draw(st.integers(1, 8)), 2):
         if (size := draw(st.sampled_from([None, None, 0, 150, 4096]))) is not None:
             encoder.header_table_size = size
@@ -114,236 +141,283 @@ def streams(draw, given_fields, wanted_fields):
         block = encoder.encode(given_fields + more, huffman=draw(st.booleans()))
         first, *rest = pieces(block, draw(st.lists(st.integers(0, 999), max_size=2)))
         flags = draw(st.sets(st.sampled_from(["PADDED", "PRIORITY", "END_STREAM"])))
-        weight, padding = 9 * ("PRIORITY" in flags), 5 * ("PADDED" in flags)
-        parts = [f.HeadersFrame(stream, first, flags=flags, stream_weight=weight, pad_length=padding)]
+        parts = [f.HeadersFrame(stream, first, flags=flags, pad_length=5 * ("PADDED" in flags))]
         parts += [f.ContinuationFrame(stream, piece) for piece in rest]
         parts[-1].flags.add("END_HEADERS")
-        other = draw(others)
-        data += b"".join(part.serialize() for part in parts) + other
-        wanted += (stream, weight, "END_STREAM" in flags, wanted_fields + more), other
-    return data, wanted
+        wanted.append((stream, "END_STREAM" in flags, wanted_fields + more))
+        if "END_STREAM" not in flags:
+            parts.append(f.DataFrame(stream, headers(request()), flags=["PADDED"], pad_length=3))
+            wanted.append(data(stream, headers(request())))
+        sent += b"".join(part.serialize() for part in parts) + draw(others)
+    return sent, wanted
 
 
-requests = streams(request(), request(REMOTE, b"https"))
+SENT_ON = [(b":authority", REMOTE), (b":scheme", b"https"), (b":method", b"POST"), (b":path", b"/")]
+requests = streams(request(), SENT_ON)
 
 
 @settings(max_examples=60)
 @given(requests, cuts)
-def test_requests_are_routed_and_rewritten_however_they_are_cut(stream, cuts):
-    data, wanted = stream
-    assert decoded(feed(rewriter().up, PREFACE + data, cuts).removeprefix(PREFACE)) == wanted
-    opening = H2cPreamble()
-    assert b"".join(map(opening.feed, pieces(data, cuts))) == f.SettingsFrame(flags=["ACK"]).serialize()
-    assert opening.for_remote == PREFACE + data
-    assert (opening.host, opening.stream) == (ALIAS.decode(), 1)
+def test_requests_are_rewritten_however_they_are_cut(stream, cuts):
+    sent, wanted = stream
+    seen = decoded(feed(greeted().up, sent, cuts))
+    bodies = [each for each in seen if isinstance(each, bytes)]
+    assert [each for each in seen if each not in bodies] + bodies == sorted(wanted, key=bodies.__contains__)
 
 
 @settings(max_examples=60)
 @given(streams(response(), response(ALIAS, b"http")), cuts, st.integers(0, 9999))
 def test_responses_are_rewritten_and_a_drain_notice_falls_between_frames(stream, cuts, when):
-    (data, wanted), http = stream, rewriter()
-    when %= len(data)
-
-    def down(piece):
-        return bytes(http.down(piece)) + http.pending_output()[1]
-
-    before = feed(down, data[:when], cuts)
-    http.wind_down()
-    seen = decoded(before + http.pending_output()[1] + feed(down, data[when:], cuts))
+    (sent, wanted), http = stream, asked()
+    http.up(b"".join(headers(request(), number) for number in range(3, 17, 2)))
+    when %= len(sent)
+    before = feed(http.down, sent[:when], cuts)
+    http.session.wind_down()
+    seen = decoded(before + feed(http.down, sent[when:], cuts))
     seen.remove(f.GoAwayFrame(0, 2**31 - 1).serialize())
     assert seen == wanted
 
 
 @given(requests, st.lists(st.tuples(st.integers(0, 9999), st.integers(0, 255)), min_size=1, max_size=3), cuts)
 def test_damage_is_refused_or_passed_alike_however_it_is_cut(stream, damage, cuts):
-    data = bytearray(stream[0])
+    sent = bytearray(stream[0])
     for at, byte in damage:
-        data[at % len(data)] = byte
-    whole, cut = rewriter(), rewriter()
-    assert feed(cut.up, PREFACE + data, cuts) == feed(whole.up, PREFACE + data)
-    assert str(cut.failure) == str(whole.failure)
-
-
-tables = st.none() | st.sampled_from([0, 100, 4096, 1 << 20])
-ONE, TWO = [(b"x-a", b"1")], [(b"x-a", b"2")]
-
-
-@settings(max_examples=30)
-@given(st.lists(st.tuples(tables, tables, extras), min_size=1, max_size=6), cuts)
-@example([(None, None, []), (0, 0, [(b"x-a", b"~" * 20_000)])], ())
-def test_h2_converses_while_either_end_resizes_its_table(exchanges, cuts):
-    client, server = (H2Connection(H2Configuration(client_side=side)) for side in (True, False))
-    http, heard = rewriter(), []
-
-    def settle():
-        for _ in range(2):
-            heard.extend(server.receive_data(feed(http.up, client.data_to_send(), cuts)))
-            heard.extend(client.receive_data(feed(http.down, server.data_to_send(), cuts)))
-
-    def last(kind):
-        return [event for event in heard if isinstance(event, kind)][-1]
-
-    client.initiate_connection(), server.initiate_connection(), settle()
-    for *sizes, more in exchanges:
-        for end, size in zip((client, server), sizes, strict=True):
-            if size is not None:
-                end.update_settings({SettingCodes.HEADER_TABLE_SIZE: size})
-        settle()
-        assert max(client.encoder.header_table_size, server.encoder.header_table_size) <= MAX_TABLE
-        client.send_headers(stream := client.get_next_available_stream_id(), request() + more, True)
-        settle()
-        assert (last(events.RequestReceived).headers, http.progress is Progress.IDLE) == (
-            request(REMOTE, b"https") + more,
-            False,
-        )
-        server.send_headers(stream, response() + more)
-        server.send_headers(stream, ONE, end_stream=True)
-        settle()
-        assert last(events.ResponseReceived).headers == response(ALIAS, b"http") + more
-        assert (last(events.TrailersReceived).headers, http.progress is Progress.IDLE) == (ONE, True)
-
-
-@given(st.lists(st.tuples(st.sampled_from([ONE, TWO, ONE + TWO]), st.sampled_from([None, None, 40, 80]))))
-@example([(fields, None) for fields in (ONE, ONE, TWO, TWO, ONE)])
-def test_a_repeated_block_is_read_against_the_table_as_it_now_is(steps):
-    encoder, http = hpack.Encoder(), rewriter()
-    for fields, size in steps:
-        encoder.header_table_size = size or encoder.header_table_size
-        out = http.down(f.HeadersFrame(1, encoder.encode(fields), flags=["END_HEADERS"]).serialize())
-        assert decoded(out) == [(1, 0, False, fields)]
-
-
-def test_a_burst_is_rewritten_in_bounded_turns():
-    encoder, http, field = hpack.Encoder(), rewriter(), [(b"x-a", b"b" * 4000)]
-    blocks = [encoder.encode(request() + field) for _ in range(1000)]  # a few bytes each, after the first
-    burst = [f.HeadersFrame(2 * n + 1, block, flags=["END_HEADERS"]) for n, block in enumerate(blocks)]
-    turns = [http.up(PREFACE + b"".join(frame.serialize() for frame in burst))]
-    while http.has_more[0]:
-        turns.append(http.up(b""))
-    assert (max(map(len, turns)) < 2 * TURN, http.failure) == (True, None)
-    assert [each[0] for each in decoded(b"".join(turns).removeprefix(PREFACE))] == list(range(1, 2000, 2))
-
-
-@given(cuts)
-def test_nothing_of_a_refused_stream_passes_and_its_window_is_given_back(cuts):
-    http = rewriter()
-    http.down(SETTINGS)
-    refused = [
-        f.DataFrame(1, bytes(900)),
-        f.WindowUpdateFrame(1, 5),
-        f.DataFrame(1, b"end"),
-        f.RstStreamFrame(1),
-    ]
-    allowed = headers(request(), 3) + f.DataFrame(3, b"body").serialize()
-    data = headers(request(b"other.test")) + b"".join(each.serialize() for each in refused) + headers(ONE)
-    assert feed(http.up, PREFACE + data + allowed, cuts) == feed(rewriter().up, PREFACE + allowed)
-    assert decoded(http.pending_output()[1]) == [
-        (1, 0, True, [(b":status", b"421")]),
-        f.RstStreamFrame(1).serialize(),
-        f.WindowUpdateFrame(0, 903).serialize(),
-    ]
-
-
-def test_a_refusal_does_not_wait_for_a_download_to_pause():
-    http, data = rewriter(), f.DataFrame(1, bytes(100)).serialize()
-    start = http.down(SETTINGS + data[:50])
-    http.up(PREFACE + headers(request(b"other.test"), 3))
-    assert http.pending_output()[1] == b""
-    seen = decoded(start + http.down(data[50:] + data[:50]) + http.down(data[50:]))
-    assert seen[1:3] == [data, (3, 0, True, [(b":status", b"421")])] and seen[-1] == data
-
-
-def test_alternative_services_are_dropped():
-    assert rewriter().down(SETTINGS + f.AltSvcFrame(0, b"https://a", b'h3=":443"').serialize()) == SETTINGS
-
-
-def test_refused_requests_use_up_a_turn_too():
-    encoder, http, fields = hpack.Encoder(), rewriter(), [*request(b"other.test"), (b"x-a", b"b" * 4000)]
-    burst = [f.HeadersFrame(2 * n + 1, encoder.encode(fields), flags=["END_HEADERS"]) for n in range(100)]
-    assert http.up(PREFACE + b"".join(frame.serialize() for frame in burst)) == PREFACE
-    assert http.has_more[0]
-
-
-def test_a_promise_names_the_alias():
-    block = hpack.Encoder().encode(request(REMOTE, b"https"))
-    promise = f.PushPromiseFrame(1, 2, block, flags=["END_HEADERS"])
-    [(frame, _)] = frames(rewriter().down(promise.serialize()))
-    assert (frame.promised_stream_id, hpack.Decoder().decode(frame.data, raw=True)) == (2, request())
+        sent[at % len(sent)] = byte
+    whole, cut = greeted(), greeted()
+    feed(cut.up, sent, cuts), feed(whole.up, sent)
+    assert (cut.flow.ending, cut.record.requests) == (whole.flow.ending, whole.record.requests)
 
 
 @pytest.mark.parametrize("name", [b"authorization", b"set-cookie"])
 def test_a_field_that_must_never_be_indexed_stays_so(name):
-    [(*_, [field])] = decoded(rewriter().down(headers([hpack.NeverIndexedHeaderTuple(name, b"a=b")])))
+    [(*_, [_, field])] = decoded(asked().down(headers([*OK, hpack.NeverIndexedHeaderTuple(name, b"a=b")])))
     assert not field.indexable
 
 
-def test_a_drain_notice_never_raises_the_last_stream_that_the_remote_named():
-    http = rewriter()
-    http.wind_down()
-    out = bytes(http.down(SETTINGS + f.GoAwayFrame(0, 5).serialize())) + http.pending_output()[1]
-    assert {frame.last_stream_id for frame, _ in frames(out) if isinstance(frame, f.GoAwayFrame)} == {5}
+@pytest.mark.parametrize("extra", [[(b"x-large", b"0" * 16_350)], [(b"x-same", b"v" * 2000)] * 20])
+def test_a_block_may_leave_in_more_frames_than_it_came_in(extra):
+    assert decoded(feed(greeted().up, headers(request() + extra))) == [(1, False, SENT_ON + extra)]
 
 
-def continued(count):
-    start, end = f.HeadersFrame(1, b"\x82"), f.ContinuationFrame(1, flags=["END_HEADERS"])
-    return start.serialize() + f.ContinuationFrame(1).serialize() * (count - 2) + end.serialize()
+def test_the_trailers_of_a_request_that_waited_cannot_contradict_a_credential():
+    http = asked(credentials=Credentials(((b"X-Api-Key", b"sk_live_0123456789"),)))
+    http.down(setting(MAX_CONCURRENT_STREAMS=1))
+    waiting = headers(request(), 3) + data(3, b"body") + headers([(b"x-api-key", b"mine"), *ONE], 3, True)
+    assert http.up(waiting) == f.SettingsFrame(flags=["ACK"]).serialize()
+    assert decoded(http.up(reset(1)))[-2:] == [data(3, b"body"), (3, True, ONE)]
 
 
-def weighing(size):
-    """HPACK counts 32 bytes for each field."""
-    return headers([(b"a", b"b" * (size - 33))])
+# Faults
 
-
-@pytest.mark.parametrize("direction", ["up", "down"])
-@pytest.mark.parametrize(("block", "limit"), [(continued, MAX_FRAGMENTS), (weighing, MAX_HEAD)])
-@pytest.mark.parametrize("over", [0, 1])
-def test_bounds(direction, block, limit, over):
-    http = rewriter()
-    http.up(PREFACE)
-    http.down(f.SettingsFrame(settings={SettingCodes.MAX_FRAME_SIZE: 1 << 20}).serialize())
-    out = getattr(http, direction)(block(limit + over))
-    assert (bool(out), bool(http.failure)) == (not over, bool(over))
-
-
-REPEATED = hpack.Encoder().encode([(b"a", b"b" * 4000)] * 17)
-FAULTS = {
-    "a small block that decodes to a large list": f.HeadersFrame(
-        1, REPEATED, flags=["END_HEADERS"]
-    ).serialize(),
-    "a frame too long to wait for": b"\xff\xff\xff\1\4\0\0\0\1",
-    "an interrupted block": f.HeadersFrame(1).serialize() + f.DataFrame(1).serialize(),
-    "a continuation of nothing": f.ContinuationFrame(1, flags=["END_HEADERS"]).serialize(),
-    "an index past the table": f.HeadersFrame(1, b"\xc0", flags=["END_HEADERS"]).serialize(),
-    "CONNECT": headers([(b":method", b"CONNECT"), (b":authority", ALIAS)]),
-    "a path that is a URL": headers([*request()[:3], (b":path", b"https://other.test/")]),
-    "a host in a trailer": headers([(b"host", b"other.test")]),
+MALFORMED = {
+    "CONNECT": [(b":method", b"CONNECT"), (b":authority", ALIAS)],
+    "a path that is a URL": request(b"https://other.test/"),
+    "a space in the path": request(b"/a b"),
+    "two paths": [*request(), (b":path", b"/")],
+    "no method": request()[2:],
+    "a late pseudo-header": ONE + request(),
+    "upper case": [*request(), (b"X-A", b"1")],
+    "a line end": [*request(), (b"x-a", b"1\r\nhost: other.test")],
+    "a field of HTTP/1": [*request(), (b"transfer-encoding", b"chunked")],
+    "two lengths": [*request(), (b"content-length", b"1"), (b"content-length", b"0")],
+    "a length and no body": [*request(), (b"content-length", b"1")],
 }
 
 
-@pytest.mark.parametrize("fault", FAULTS)
-def test_nothing_passes_after_a_fault(fault):
-    http = rewriter()
-    assert http.up(PREFACE + SETTINGS + FAULTS[fault]) == PREFACE + SETTINGS
-    assert (http.failure.result, http.up(headers(request(), 3))) == (Result.BAD_HTTP, b"")
+@pytest.mark.parametrize("fault", MALFORMED)
+def test_a_malformed_request_gets_400_and_costs_no_other(fault):
+    http = asked()
+    assert decoded(http.up(headers(MALFORMED[fault], 3, True) + headers(request(), 5))) == [
+        (3, False, SENT_ON)
+    ]
+    assert statuses(http.down(headers(OK, 3))) == [(3, 400), (5, 200)]
 
 
-def test_the_remotes_reset_is_written_apart_from_the_response_before_it():
-    body, reset = f.DataFrame(1, b"done", flags=["END_STREAM"]).serialize(), f.RstStreamFrame(1).serialize()
-    http = rewriter()
-    assert bytes(http.down(SETTINGS + headers(response()) + body + reset)).endswith(body)
-    assert http.needs_attention and http.has_more == (False, True)
-    assert http.down(b"") == reset and http.has_more == (False, False)
+LATE_FAULTS = {
+    "a host in a trailer": data(3, b"ab") + headers([(b"host", b"other.test")], 3, True),
+    "trailers that end nothing": data(3, b"ab") + headers(ONE, 3),
+    "too long a body": data(3, b"abc"),
+    "too short a body": data(3, b"a", True),
+    "too large a window": f.WindowUpdateFrame(3, MAX_WINDOW).serialize(),
+}
 
 
-@pytest.mark.parametrize("size", [16_300, 20_000, 40_000])
-def test_a_block_that_leaves_larger_than_a_frame_ends_only_in_its_last(size):
-    http, large = rewriter(), (b"x-large", b"0" * size)  # with Huffman's code it comes smaller than it leaves
-    repeated = [(b"x-same", b"v" * 2000)] * 10
-    for stream, extra in (1, [large]), (3, repeated):
-        block = hpack.Encoder().encode([*request(), *extra])
-        parts = [block[at : at + 16384] for at in range(0, len(block), 16384)]
-        sent = [f.HeadersFrame(stream, parts[0]), *(f.ContinuationFrame(stream, part) for part in parts[1:])]
-        sent[-1].flags.add("END_HEADERS")
-        start = PREFACE * (stream == 1)
-        out = feed(http.up, start + b"".join(each.serialize() for each in sent)).removeprefix(start)
-        assert [fields for *_, fields in decoded(out)] == [[*request(REMOTE, b"https"), *extra]]
+@pytest.mark.parametrize("fault", LATE_FAULTS)
+def test_a_fault_in_a_request_that_has_left_resets_its_stream_only(fault):
+    http = asked()
+    http.up(headers([*request(), (b"content-length", b"2")], 3))
+    assert decoded(http.up(LATE_FAULTS[fault]))[-1] == reset(3, ErrorCodes.CANCEL)
+    code = ErrorCodes.FLOW_CONTROL_ERROR if "window" in fault else ErrorCodes.PROTOCOL_ERROR
+    assert decoded(http.down(headers(OK))) == [reset(3, code), (1, False, OK)]
+
+
+@pytest.mark.parametrize("fault", [headers(ONE), headers([(b":status", b"101")]), data(1, b"early")])
+def test_a_malformed_response_is_a_502_on_its_stream(fault):
+    http = asked()
+    assert (statuses(http.down(fault)), http.flow.ending) == ([(1, 502)], None)
+    assert decoded(http.up()) == [reset(1, ErrorCodes.PROTOCOL_ERROR)]
+
+
+def continued(count):
+    start, end = f.HeadersFrame(3, b"\x82"), f.ContinuationFrame(3, flags=["END_HEADERS"])
+    return start.serialize() + f.ContinuationFrame(3).serialize() * (count - 2) + end.serialize()
+
+
+FATAL = {
+    "a frame too long to wait for": b"\xff\xff\xff\1\4\0\0\0\1",
+    "an interrupted block": f.HeadersFrame(1).serialize() + data(1, b""),
+    "a continuation of nothing": f.ContinuationFrame(1, flags=["END_HEADERS"]).serialize(),
+    "an index past the table": f.HeadersFrame(1, b"\xd0", flags=["END_HEADERS"]).serialize(),
+    "too many continuations": continued(MAX_FRAGMENTS + 1),
+    "a push": f.PushPromiseFrame(1, 2, b"\x82", flags=["END_HEADERS"]).serialize(),
+}
+
+
+@pytest.mark.parametrize("direction", ["up", "down"])
+@pytest.mark.parametrize("fault", FATAL)
+def test_nothing_passes_after_a_fault_of_the_connection(fault, direction):
+    http = asked()
+    assert getattr(http, direction)(FATAL[fault] + data(1, b"more")) == b""
+    assert http.flow.ending.refusal.result is Result.BAD_HTTP
+
+
+@pytest.mark.parametrize("over", [0, 1])
+def test_a_head_past_the_limit_gets_431_and_leaves_the_table_right(over):
+    http, encoder = greeted(), hpack.Encoder()
+    room = MAX_HEAD - sum(len(name + value) + 32 for name, value in [*request(), *ONE, (b"a", b"")])
+    large = hpack.NeverIndexedHeaderTuple(b"a", b"b" * (room + over))
+    sent = headers([*request(), large, *ONE], 1, True, encoder) + headers(request() + ONE, 3, True, encoder)
+    assert [each[2][-1:] for each in decoded(feed(http.up, sent))] == [ONE] * (2 - over)
+    assert statuses(http.client.take_sent()) == [(1, 431)] * over
+
+
+@given(cuts)
+def test_nothing_of_a_refused_stream_passes_and_its_window_is_given_back(cuts):
+    http = asked()
+    refused = headers(FORBIDDEN, 3) + data(3, bytes(900)) + data(3, b"end") + headers(ONE, 3, True)
+    assert decoded(feed(http.up, refused + headers(request(), 5), cuts)) == [(3, False, SENT_ON)]
+    answer = http.client.take_sent()
+    updates = [each for each, _ in frames(answer) if isinstance(each, f.WindowUpdateFrame)]
+    assert (statuses(answer), sum(each.window_increment for each in updates)) == ([(3, 403)], 903)
+
+
+def test_an_upload_that_stalls_is_refused_in_the_end():
+    http = greeted()
+    http.up(headers([*FORBIDDEN, (b"content-length", b"10")]) + data(1, b"some"))
+    assert statuses(http.client.take_sent()) == []
+    http.flow.poller.timers.fire(math.inf)
+    answer = http.client.take_sent()
+    assert (statuses(answer), decoded(answer)[-1]) == ([(1, 403)], reset(1))
+
+
+# Endings
+
+
+def test_a_remotes_goaway_names_the_clients_last_stream_that_it_served_and_is_never_raised():
+    http = asked()
+    http.up(headers(FORBIDDEN, 3, True))
+    http.up(b"".join(headers(request(), number) for number in (5, 7, 9)))
+    http.client.take_sent()
+    assert decoded(http.down(f.GoAwayFrame(0, 3).serialize())) == [goaway := f.GoAwayFrame(0, 5).serialize()]
+    http.session.wind_down()
+    assert (http.up(headers(request(), 11)), decoded(http.down())) == (b"", [goaway])
+
+
+def test_an_unserved_stream_below_one_that_we_answered_is_refused_by_name():
+    http = asked()
+    http.up(headers(FORBIDDEN, 3, True))
+    http.client.take_sent()
+    told = decoded(http.down(f.GoAwayFrame(0, 0).serialize()))
+    assert told == [f.GoAwayFrame(0, 3).serialize(), reset(1, ErrorCodes.REFUSED_STREAM)]
+
+
+def test_a_response_that_waits_for_a_window_outlives_its_remote():
+    http = asked()
+    http.up(setting(INITIAL_WINDOW_SIZE=0) + data(1, b"", True))
+    http.down(headers(OK) + data(1, b"body", True))
+    assert (decoded(http.remote_closes()), http.session.progress) == ([], Progress.RESPONDING)
+    http.up(f.WindowUpdateFrame(1, 4).serialize())
+    assert (decoded(http.client.take_sent()), http.session.progress) == (
+        [data(1, b"body", True)],
+        Progress.IDLE,
+    )
+
+
+def test_nothing_is_written_to_a_remote_after_the_clients_ending():
+    (http := greeted()).up(headers(request(), end=True))
+    http.flow.end_of_file(http.client)
+    assert statuses(http.down(setting() + headers(OK, end=True))) == [(1, 200)]
+    assert http.remotes[0].take_sent() == b""
+
+
+# Bounds on time and memory
+
+
+def burst(fields, count, end=False):
+    """A few bytes each, after the first."""
+    encoder = hpack.Encoder()
+    first, other = encoder.encode(fields), encoder.encode(fields)
+    flags = ["END_HEADERS"] + ["END_STREAM"] * end
+    return b"".join(
+        f.HeadersFrame(3 + 2 * n, other if n else first, flags=flags).serialize() for n in range(count)
+    )
+
+
+@pytest.mark.parametrize("head", [request(), FORBIDDEN], ids=["served", "refused"])
+def test_a_burst_is_taken_in_bounded_turns(head):
+    http, field = asked(), (b"x-a", b"b" * 3000)
+    turns = [http.up(burst([*head, field], 1000))]
+    while http.client.has_more:
+        turns.append(http.up())
+    assert len(turns) >= 1000 * 3000 // (2 * TURN) and max(map(len, turns)) < 2 * TURN
+    assert len(decoded(b"".join(turns)) or statuses(http.client.take_sent())) == 1000
+
+
+def growth(http, source, sent):
+    """The most memory that a session takes as it reads that, for as long as the relay would let it."""
+    tracemalloc.start()
+    try:
+        for piece in sent:
+            if not source.paused:
+                http.read(source, piece)
+            while source.has_more:
+                http.read(source, b"")
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_burst_for_a_full_remote_is_refused_past_a_bound_and_holds_up_no_other_stream():
+    http = asked()
+    http.down(setting(MAX_CONCURRENT_STREAMS=1))
+    assert growth(http, http.client, [burst(request() + [(b"x-a", b"b" * 3000)] * 20, 2000)]) < 2 * MAX_QUEUED
+    assert reset(4001, ErrorCodes.REFUSED_STREAM) in http.client.take_sent()
+    assert decoded(http.up(data(1, b"more"))) == [data(1, b"more")]
+
+
+def test_answers_that_a_client_has_no_window_for_are_bounded():
+    http = asked()
+    http.up(setting(INITIAL_WINDOW_SIZE=0))
+    http.up(burst(FORBIDDEN, MAX_STREAMS + 1, end=True))
+    while http.client.has_more:
+        http.up()
+    assert reset(2 * MAX_STREAMS + 3, ErrorCodes.REFUSED_STREAM) in http.client.take_sent()
+    assert len(http.session.client.legs) == MAX_STREAMS
+
+
+def test_a_remote_is_granted_nothing_for_a_client_that_has_stalled():
+    http = asked()
+    http.down(headers(OK) + data(1, bytes(WINDOW // 5)) * 5)
+    assert (http.up(), http.session.held < 16 << 10) == (b"", True)
+
+
+@pytest.mark.parametrize("taker", ["client", "remote"])
+def test_a_peer_that_takes_back_its_window_stops_the_other_from_being_read(taker):
+    http, wide = asked(), f.WindowUpdateFrame(0, 1 << 30).serialize() + setting(INITIAL_WINDOW_SIZE=1 << 30)
+    tell, sender = (http.up, http.remotes[0]) if taker == "client" else (http.down, http.client)
+    http.down(headers(OK))
+    tell(wide + setting(INITIAL_WINDOW_SIZE=0))
+    assert growth(http, sender, [data(1, bytes(FRAME_SIZE))] * 4000) < 1.1 * MAX_QUEUED
+    assert sender.paused and http.session.held > MAX_QUEUED - FRAME_SIZE
+    tell(setting(INITIAL_WINDOW_SIZE=1 << 30))
+    assert not sender.paused and http.session.held < 16 << 10

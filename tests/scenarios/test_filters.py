@@ -23,6 +23,7 @@ NGINX = """
 server {
   listen 127.0.0.1:%d ssl http2;
   location / { return 200 "$request_method $http_x_token"; }
+  location /upload { client_body_buffer_size 1m; proxy_pass https://127.0.0.1:$server_port/; }
   location /busy { if ($http_x_attempt != 2) { return 503; } return 200 "third time"; }
   location /down { return 503 "attempt $http_x_attempt"; }
 }
@@ -77,7 +78,7 @@ def statuses_logged(proxy, client):
 @both_versions
 def test_a_request_and_its_body_wait(proxy, version, tmp_path):
     (body := tmp_path / "body").write_bytes(bytes(500_000))
-    done = curl(proxy, f"https://{PAY}/", version, "-HX-Wants-Token: yes", "--data-binary", f"@{body}")
+    done = curl(proxy, f"https://{PAY}/upload", version, "-HX-Wants-Token: yes", "--data-binary", f"@{body}")
     assert (done.stdout, statuses_logged(proxy, done)) == ("POST fresh", [200])
 
 

@@ -7,7 +7,7 @@ import re
 import grpc
 import pytest
 import requests
-from h2.events import ConnectionTerminated, ResponseReceived
+from h2.events import ResponseReceived
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
@@ -145,8 +145,8 @@ def test_a_repeated_pseudo_header_is_refused_by_the_ramp(proxy, field):
     with connect_tls(proxy, PAY, alpn=["h2"]) as client:
         peer = H2Peer(client, client_side=True)
         peer.request(PAY, field, method="DELETE", path="/v1/charges/1")
-        peer.wait_for(ConnectionTerminated)
-    assert "repeats :method or :path" in proxy.logged(client)["detail"]
+        assert (b":status", b"400") in peer.wait_for(ResponseReceived).headers
+    assert "repeats a pseudo-header" in proxy.logged(client)["detail"]
 
 
 def test_extended_connect_needs_a_rule_of_its_own(proxy):

@@ -76,7 +76,7 @@ class AskedRemote(Remote):
 
 
 class HttpRemote(Remote):
-    """Answers every request with `body`, and keeps each in `requests`, with its `stream` and that one's `sni`."""
+    """Answers every request with `body`, and keeps each in `requests`, with its `stream` and `sni`."""
 
     def __init__(self, *args, body=b"hello", **options):
         self.body = body

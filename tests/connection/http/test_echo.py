@@ -213,9 +213,12 @@ def test_http2_ends_the_one_stream_and_keeps_the_windows_true(coding, parts, fra
     pair.answer(1, coding, clean + b" " + KEY + clean, frames, padding)
     pair.answer(3, coding, clean, frames, padding, trailed and [(b"grpc-status", b"0")])
     pair.settle()
-    assert (clean + b" ").startswith(readable(coding, pair.body(1)))
     [status] = [dict(each.headers)[b":status"] for each in pair.of(events.ResponseReceived, 1)]
-    assert status == b"502" or (pair.of(events.StreamReset, 1) and not pair.of(events.StreamEnded, 1))
+    if status == b"502":
+        assert pair.body(1).startswith(b"egress-proxy: ")
+    else:
+        assert (clean + b" ").startswith(readable(coding, pair.body(1)))
+        assert pair.of(events.StreamReset, 1) and not pair.of(events.StreamEnded, 1)
     assert readable(coding, pair.body(3)) == clean and pair.of(events.StreamEnded, 3)
     assert pair.loses_no_window() and not pair.rewriter.flow.ending
 

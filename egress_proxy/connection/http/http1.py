@@ -257,7 +257,7 @@ class Http1(Session[Http1Exchange]):
         if closes or unsure or request.length > MAX_DRAIN or not (answer and reply.status):
             return self._break_off(reply)
         self.flow.write(self.flow.client, http1_reply(answer, close=False, to_head=request.method == b"HEAD"))
-        self._fail(exchange, reply, answer.status)
+        self.fail(exchange, reply, answer.status)
         self._current = None
         if request.length:
             self._requests.expect_body(request.length)

@@ -28,7 +28,6 @@ _TRY_HTTP1 = Outcome(Result.RESET, "a stream was refused, for the client to send
 class Http2(Session[Exchange]):
     protocol = H2
     keeps_remote = False
-    fail = Session._fail
     _current: Http2Remote | None = None  # the newest, to which the relay takes `_up`'s output
 
     def __init__(self, *arguments: Any, speaks_http1: bool, extended_connect: bool) -> None:
@@ -136,7 +135,8 @@ class Http2(Session[Exchange]):
         self.flow.attach(socket := upstream.socket)
         remote = self._current = Http2Remote(self, upstream)
         self._remotes.append(remote)
-        early, socket.early, self._ready_for = socket.early, b"", None
+        self._ready_for = None
+        early, socket.early = socket.early, b""  # what came with the end of the handshake
         greeting = upstream.greeting + (socket.tls.decrypt(early) if socket.tls and early else early)
         self.flow.write(self.flow.client, remote.down(greeting))
 
@@ -149,6 +149,8 @@ class Http2(Session[Exchange]):
         """The client is asked to move too. With the highest stream there is, that is only a first notice."""
         client, is_final = self.client, last < h2.LAST_STREAM
         unserved = {far.exchange.stream: far for far in remote.unanswered_above(last)}
+        if remote.last < 0:  # a spare, of which the client knows nothing
+            return self._retire(remote)
         if code:
             self.failure = self.failure or Outcome(Result.RESET, f"the remote sent GOAWAY, with code {code}")
         if is_final:

@@ -75,10 +75,9 @@ class Http2Client(Peer):
 
     def _pass_trailers(self, near: Leg, block: Block) -> None:
         if (far := near.other) and far.sending:
-            credentials = near.exchange.credentials
-            far.peer.send_headers(
-                far, (without(block, credentials) if credentials else block).encoded, h2.END_STREAM
-            )
+            if credentials := near.exchange.credentials:
+                block = without(block, credentials)
+            far.peer.send_headers(far, block.encoded, h2.END_STREAM)
         elif unsent := self.unsent.get(near.exchange):
             unsent.trailers = block
             self._count_unsent(near, block.size)

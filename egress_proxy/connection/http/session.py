@@ -206,7 +206,7 @@ class Session(Rewriter, Generic[E]):
 
     # Its end.
 
-    def _fail(self, exchange: E, outcome: Outcome, status: int = 0) -> None:
+    def fail(self, exchange: E, outcome: Outcome, status: int = 0) -> None:
         """An end that also keeps the connection from being logged as `ok`."""
         if not exchange.ended:
             self.failure = self.failure or outcome

@@ -11,6 +11,7 @@ from h2.settings import SettingCodes
 from hyperframe import frame as f
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from egress_proxy.connection.http.codec.header_decoder import MAX_BLOCK
 from egress_proxy.connection.http.codec.http2_framing import FRAME_SIZE, MAX_WINDOW, PREFACE, WINDOW
@@ -329,6 +330,17 @@ def test_an_unserved_stream_below_one_that_we_answered_is_refused_by_name():
     http.client.take_sent()
     told = decoded(http.down(f.GoAwayFrame(0, 0).serialize()))
     assert told == [f.GoAwayFrame(0, 3).serialize(), reset(1, ErrorCodes.REFUSED_STREAM)]
+
+
+def test_a_spare_that_has_sent_goaway_is_passed_over(monkeypatch):
+    http, greetings = greeted(), [b"", setting() + f.GoAwayFrame(0, 0).serialize()]
+    take = http.session._pool.take
+    monkeypatch.setattr(
+        http.session._pool, "take", lambda *args: replace(take(*args), greeting=greetings.pop())
+    )
+    http.read(http.client, headers(request()))
+    assert decoded(http.remotes[1].take_sent()) == [(1, False, SENT_ON)]
+    assert (decoded(http.client.take_sent()), http.flow.remotes) == ([], (http.remotes[1],))
 
 
 def test_a_response_that_waits_for_a_window_outlives_its_remote():

@@ -92,7 +92,10 @@ class Decoder(dict[bytes, list[Field]]):
             return self._literal(part, part, 15)
         if first >= _INDEXED:
             indexes = part.translate(_LOW_BITS) if first < 255 else _integer(part, 0, 127)[:1]
-            return self._remember(part, list(map(self._table.__getitem__, indexes)), max(indexes))
+            fields = list(map(self._table.__getitem__, indexes))
+            if self._added and self._table_is_read:  # as Go does in each block, so it would not hold for long
+                return fields
+            return self._remember(part, fields, max(indexes))
         if first < _ADDED:
             return self._resize(_integer(part, 0, 31)[0])
         key = b"\x80" + part  # which no part is, since this one must be missed each time

@@ -1,5 +1,6 @@
 """The leaf vouches for the remote: it is verified first, and both legs speak one protocol."""
 
+import socket
 import ssl
 from datetime import UTC, datetime
 
@@ -10,8 +11,9 @@ from h2 import events
 from tests.support.clients import connect, connect_tls, refusal
 from tests.support.http2 import H2Peer
 from tests.support.messages import get, request
-from tests.support.remotes import HttpRemote, Remote
+from tests.support.remotes import PUBLIC_CA, HttpRemote, Remote, server_context
 from tests.support.services import reencrypt
+from tests.support.streams import Stream
 from tests.support.waiting import PATIENCE, background
 
 OFFERS = {"none": [], "h1": ["http/1.1"], "h2": ["h2"], "both": ["h2", "http/1.1"]}
@@ -109,6 +111,26 @@ def test_both_legs_agree_on_a_protocol_or_fail_cleanly(proxy, speakers, offers, 
         with speakers[speaks].accept() as server:
             assert (server.alpn or "http/1.1") == (client.alpn or "http/1.1")
             assert server.read(3) == (b"PRI" if client.alpn == "h2" else b"GET")
+
+
+def test_what_a_remote_sends_with_the_end_of_its_handshake_is_not_lost(lab):
+    listener = lab.add(socket.create_server(("127.0.0.1", 0)))
+    listener.settimeout(PATIENCE)
+    context = server_context(PUBLIC_CA.issue_cert("remote.test"), ["h2"])
+    context.maximum_version = ssl.TLSVersion.TLSv1_2  # in which the server has the last word
+    with (
+        lab.serve(reencrypt("shop/site", {443: listener.getsockname()[1]})) as proxy,
+        connect_tls(proxy, "site.shop.svc", alpn=["h2"]) as stream,
+    ):
+        (client := H2Peer(stream, client_side=True)).request("site.shop.svc")
+        with Stream(listener.accept()[0]) as remote:
+            remote.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 1)
+            server = H2Peer(remote.start_tls(context, server_side=True), client_side=False)
+            remote.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 0)
+            server.wait_for(events.RequestReceived)
+            server.h2.send_headers(1, [(":status", "204")], end_stream=True)
+            server.flush()
+            assert client.response()[b":status"] == b"204"
 
 
 def test_clients_with_different_offers_do_not_race(proxy, speakers):

@@ -132,13 +132,11 @@ class Http2(Session[Exchange]):
         for each in self._remotes:
             if each.upstream.target not in self.chain.destination.targets:
                 self._retire(each)
-        self.flow.attach(socket := upstream.socket)
+        self.flow.attach(upstream.socket)
         remote = self._current = Http2Remote(self, upstream)
         self._remotes.append(remote)
         self._ready_for = None
-        early, socket.early = socket.early, b""  # what came with the end of the handshake
-        greeting = upstream.greeting + (socket.tls.decrypt(early) if socket.tls and early else early)
-        self.flow.write(self.flow.client, remote.down(greeting))
+        self.flow.write(self.flow.client, remote.down(upstream.greeting))
 
     def on_settings(self, remote: Http2Remote) -> None:
         """The client gets the remote's limits, as it would have directly."""

@@ -183,6 +183,9 @@ class Session(Rewriter, Generic[E]):
             record.remote = join_host_port(target.host, target.port)
         if not upstream.used:  # one of those counts once it has proved to be of use
             self._remotes_given[record.alias or "", False] += 1
+        if early := (socket := upstream.socket).early:  # with the handshake came a ticket, or SETTINGS
+            upstream.greeting += socket.tls.decrypt(early) if socket.tls else early
+            socket.early = b""
         self._adopt(upstream)
 
     def _detach(self, upstream: Upstream) -> None:

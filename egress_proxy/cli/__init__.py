@@ -15,6 +15,7 @@ _SUMMARIES = {
     "controller": "Sign leaves, publish the roots, and report on aliases.",
     "demo": "Show each mode, on loopback, with no cluster.",
     "explain": "Say which step of a connection fails, and how to mend it.",
+    "new": "Print the Service for a new alias, and what its key needs.",
     "serve": "Run the proxy.",
     "suggest": "Print a Service for each host that was called with no alias.",
     "webhook": "Give Pods trust and links, and check Services.",

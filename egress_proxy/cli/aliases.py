@@ -100,7 +100,9 @@ def _row(facts: Facts, alias: Alias, ready: bool | None, message: str) -> dict[s
         "callers": _callers(facts, alias),
         "allow_namespaces": alias.allow_namespaces,
         **Settings.of(
-            effective, facts.policy.logs_requests(alias.id.namespace, effective.id.namespace)
+            effective,
+            facts.policy.logs_requests(alias.id.namespace, effective.id.namespace),
+            facts.auth(effective),
         ).values,
     }
 

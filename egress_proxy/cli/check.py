@@ -95,7 +95,8 @@ class _Findings:
         """Yields lines that show each setting which is not at its default."""
         table, policy = self.facts.table, self.facts.policy
         for alias in table:
-            if settings := str(Settings.of(table.effective_alias(alias))):
+            effective = table.effective_alias(alias)
+            if settings := str(Settings.of(effective, auth=self.facts.auth(effective))):
                 yield f"{alias.id}: {settings}"
             for secret_id in sorted(alias.secrets - self.facts.secrets.keys()):
                 yield f"{alias.id}: the Secret {secret_id} is not among these files, so it was not checked"

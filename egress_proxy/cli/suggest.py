@@ -1,20 +1,12 @@
-import re
 import sys
 from typing import BinaryIO
 
 import click
-import yaml
 
 from egress_proxy.cli import options
+from egress_proxy.cli.manifests import as_yaml
 from egress_proxy.model.names import AliasId
 from egress_proxy.report.suggestions import MAX_HOSTS, MAX_PORTS, Suggestions
-
-
-class _Dumper(yaml.CSafeDumper):
-    """Also quotes what kubectl reads as a boolean or a number and PyYAML does not, such as `n` or `1e3`."""
-
-
-_Dumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[yn]\Z|[0-9]"), None)
 
 
 @click.command()
@@ -38,7 +30,7 @@ def suggest(
         with file:
             found.read(file)
     services = found.services(AliasId(ramp_namespace, ramp_service).long_names(domains)[-1])
-    click.echo(yaml.dump_all(services, Dumper=_Dumper, sort_keys=False, explicit_start=True), nl=False)
+    click.echo(as_yaml(services), nl=False)
     if found.overflowed:
         raise click.ClickException(
             f"more than {MAX_HOSTS} hosts, or {MAX_PORTS} ports of one; some are left out"

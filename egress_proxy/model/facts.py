@@ -12,7 +12,7 @@ from egress_proxy.model.names import AliasId, covers
 from egress_proxy.model.policy.guard import Address, Range, forms, objection, parse_address
 from egress_proxy.model.policy.policy import Policy
 from egress_proxy.model.results import Reason, Refusal, Result
-from egress_proxy.model.secrets.credentials import Credentials
+from egress_proxy.model.secrets.credentials import Auth, Credentials
 from egress_proxy.model.secrets.pem import tidy_roots
 from egress_proxy.model.secrets.secret import OTHER_ROOTS, ClientCert, Secret, SecretId, missing, release
 
@@ -149,7 +149,15 @@ class Facts:
             names, listed = effective.id.long_names(self.table.domains), found[1].patterns()
             hosts += (next((name for name in names if covers(listed, name)), names[0]),)
         ports = [port] if port else effective.remote_ports
-        return release("credentials", *found, found[1].credentials, hosts, ports)
+        credentials = release("credentials", *found, found[1].credentials, hosts, ports)
+        if server := credentials.token_server:
+            release("credentials", *found, credentials, [server.host], [server.port])
+        return credentials
+
+    def auth(self, effective: Alias) -> Auth | None:
+        """The kind of the alias's key, if its Secret can be read from here."""
+        found = self._secret(effective, effective.credentials)
+        return found[1].credentials.auth if found and isinstance(found[1].credentials, Credentials) else None
 
     def client_cert(self, effective: Alias, port: int | None = None) -> ClientCert | None:
         """The certificate that the alias presents, if it may go to its remote. Raises Refusal."""

@@ -25,6 +25,8 @@ class Result(StrEnum):
     CLIENT_REJECTED = auto()
     BAD_HTTP = auto()
     CREDENTIAL_ECHOED = auto()
+    TOKEN_FAILED = auto()
+    LOGIN_FAILED = auto()
     TIMEOUT = auto()
     RESET = auto()
     DRAINED = auto()

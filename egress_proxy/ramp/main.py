@@ -29,10 +29,10 @@ from egress_proxy.ramp.alias_states import AliasStates
 from egress_proxy.ramp.memory import default_limit
 from egress_proxy.ramp.preflight import check_sources, trio_problem
 from egress_proxy.ramp.secret_answers import MAX_QUESTION, SecretAnswers
-from egress_proxy.ramp.settings import CONNECT, Listen, RampSettings, default_ca_dir
+from egress_proxy.ramp.settings import CONNECT, Listen, RampSettings, WorkerConfig, default_ca_dir
 from egress_proxy.ramp.supervisor import Supervisor
 from egress_proxy.ramp.tuning import connections_allowed
-from egress_proxy.ramp.worker import Worker, WorkerConfig
+from egress_proxy.ramp.worker import Worker
 from egress_proxy.report.http_server import Routes, admin_routes, serve_routes
 from egress_proxy.report.metrics import Metric, Samples
 from egress_proxy.sources import feeds

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from egress_proxy.model.facts import Facts
 from egress_proxy.model.names import Endpoint
 from egress_proxy.model.policy.guard import Range
 from egress_proxy.model.policy.upstream_proxy import UpstreamProxy
@@ -49,6 +50,22 @@ class RampSettings:
     leaf_lifetime: float
     workers: int
     limits: Limits
+
+
+@dataclass(frozen=True)
+class WorkerConfig:
+    """All that a worker is told at its start."""
+
+    settings: RampSettings
+    upstream_roots: bytes | None
+    own_ports: list[tuple[str, int]]
+    max_connections: int
+    memory_limit: int
+    replace_trios_wait: bool
+    buckets: int  # the descriptor of the rate limits' shared memory
+
+    def empty_facts(self) -> Facts:
+        return Facts(self.settings.domains, self.settings.allow_ranges, has_pods=not self.settings.aliases)
 
 
 def usable_cpus() -> int:

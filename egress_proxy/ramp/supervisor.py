@@ -7,7 +7,8 @@ import socket
 import subprocess
 import sys
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Any
 
 import structlog
@@ -20,10 +21,14 @@ from egress_proxy.certs.leaves import Issuer
 from egress_proxy.certs.profiles import pem
 from egress_proxy.connection.downstream.accept import Listener
 from egress_proxy.connection.downstream.limits import ROW_BYTES, Columns
+from egress_proxy.connection.tokens.cache import Tokens
+from egress_proxy.connection.tokens.fetch import Fetcher
 from egress_proxy.model.facts import Facts, Kind
 from egress_proxy.model.names import AliasId
+from egress_proxy.model.results import Refusal, Result
 from egress_proxy.ramp.channel import Channel
-from egress_proxy.ramp.worker import WorkerConfig
+from egress_proxy.ramp.dialling import start_connector
+from egress_proxy.ramp.settings import WorkerConfig
 from egress_proxy.report.metrics import Key, Metric, Samples
 
 RESTART = 1.0  # seconds between two starts of one worker, at least
@@ -47,6 +52,13 @@ class WorkerProcess:
         self.sampled = trio.Event()
 
 
+async def _answer(channel: Channel, number: int, work: Callable[[], Awaitable[object]]) -> None:
+    try:
+        channel.send("answer", number, await work())
+    except Refusal as refusal:
+        channel.send("answer", number, refusal.outcome)
+
+
 class Supervisor:
     def __init__(
         self,
@@ -65,6 +77,11 @@ class Supervisor:
             rows,
         )
         self._workers: dict[int, WorkerProcess] = {}
+        connector = start_connector(nursery, config, facts)
+        self._guard = connector.guard
+        self._tokens = Tokens(
+            nursery, facts, Fetcher(connector, config.settings.limits.connect_timeout).fetch
+        )
         self._columns = Columns()
         self._root: bytes | None = None
         self._open = self._draining = False
@@ -86,6 +103,10 @@ class Supervisor:
         self._facts.put(kind, key, value)
         self._columns.admit(self._facts, kind, key)
         self._tell_all("put", kind, key, value)
+        if kind is not Kind.POD:
+            self._guard.forget()
+        if kind is Kind.SECRET:
+            self._tokens.review()
 
     def expect(self, root: x509.Certificate) -> None:
         self._root = pem(root)
@@ -182,7 +203,11 @@ class Supervisor:
                         worker.samples = samples
                         worker.sampled.set()
                     case "issue", number, alias, key:
-                        nursery.start_soon(self._issue, worker.channel, number, alias, key)
+                        nursery.start_soon(_answer, worker.channel, number, partial(self._issue, alias, key))
+                    case "token", number, grant, rejected:
+                        nursery.start_soon(
+                            _answer, worker.channel, number, partial(self._tokens.get, grant, rejected)
+                        )
             nursery.cancel_scope.cancel()
 
     async def _ping(self, worker: WorkerProcess) -> None:
@@ -192,11 +217,11 @@ class Supervisor:
             await trio.sleep(1)
         worker.process.kill()
 
-    async def _issue(self, channel: Channel, number: int, alias: AliasId, key: bytes) -> None:
+    async def _issue(self, alias: AliasId, key: bytes) -> bytes:
         try:
-            channel.send("issued", number, await self._issuer.issue(alias, key_in({KEY: key}, KEY)))
+            return await self._issuer.issue(alias, key_in({KEY: key}, KEY))
         except Exception as error:
-            channel.send("issued", number, str(error))
+            raise Refusal(Result.NO_CERTIFICATE, str(error)) from None
 
     def _reap(self, row: int) -> None:
         worker = self._workers.pop(row)

@@ -1,13 +1,11 @@
 """The data path of one process: its listeners, its open connections, and their draining."""
 
 from collections.abc import Container, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import trio
 from cryptography import x509
 
-from egress_proxy.certs.contexts import Trust
 from egress_proxy.certs.leaves import Issuer, Leaves
 from egress_proxy.connection.connect_port import serve_connect
 from egress_proxy.connection.connection import Connection
@@ -16,7 +14,6 @@ from egress_proxy.connection.downstream.accept import Acceptor, Listener
 from egress_proxy.connection.downstream.limits import MAX_REFUSING, ConnectionLimits
 from egress_proxy.connection.http.filters.buckets import Buckets
 from egress_proxy.connection.http.filters.site import Shared
-from egress_proxy.connection.io.poller import Poller
 from egress_proxy.connection.io.socket import Socket
 from egress_proxy.connection.io.turns import Tenant
 from egress_proxy.connection.plan import Plans
@@ -24,41 +21,23 @@ from egress_proxy.connection.relay.relay import QUIET, Relay
 from egress_proxy.connection.routing.router import Router
 from egress_proxy.connection.routing.withdrawal import AccessRecheck
 from egress_proxy.connection.serve import serve
-from egress_proxy.connection.upstream.connect import Connector
+from egress_proxy.connection.tokens.cache import Source, Tokens
+from egress_proxy.connection.tokens.fetch import Fetcher
 from egress_proxy.connection.upstream.failover import Failover
-from egress_proxy.connection.upstream.guard import AddressGuard
 from egress_proxy.connection.upstream.idle import IdleConnections
 from egress_proxy.connection.upstream.pool import Pool
-from egress_proxy.connection.upstream.resolve import Resolver
-from egress_proxy.connection.upstream.tcp import Dialer
-from egress_proxy.connection.upstream.tls import RemoteTls
 from egress_proxy.model.facts import Facts, Kind
 from egress_proxy.model.names import AliasId
 from egress_proxy.model.results import Outcome, Result
 from egress_proxy.ramp import tuning
 from egress_proxy.ramp.caches import Caches
+from egress_proxy.ramp.dialling import start_connector
 from egress_proxy.ramp.overload import Overload
-from egress_proxy.ramp.settings import CONNECT, RampSettings
+from egress_proxy.ramp.settings import CONNECT, WorkerConfig
 from egress_proxy.report.access import connection_ids
 from egress_proxy.report.lines import LineWriter
 from egress_proxy.report.metrics import Key, Metric, Samples
 from egress_proxy.report.totals import Totals
-
-
-@dataclass(frozen=True)
-class WorkerConfig:
-    """All that a worker is told at its start."""
-
-    settings: RampSettings
-    upstream_roots: bytes | None
-    own_ports: list[tuple[str, int]]
-    max_connections: int
-    memory_limit: int
-    replace_trios_wait: bool
-    buckets: int  # the descriptor of the rate limits' shared memory
-
-    def empty_facts(self) -> Facts:
-        return Facts(self.settings.domains, self.settings.allow_ranges, has_pods=not self.settings.aliases)
 
 
 class Worker:
@@ -70,24 +49,22 @@ class Worker:
         issuer: Issuer,
         listeners: Sequence[Listener],
         connection_limits: ConnectionLimits,
+        token_source: Source | None = None,
     ) -> None:
+        """With no `token_source` it fetches tokens itself."""
         settings, limits = config.settings, config.settings.limits
         self._nursery = nursery
         self._listeners = listeners
         self._drain_timeout = limits.drain_timeout
-        self._poller = Poller()
+        connector = start_connector(nursery, config, facts)
+        self._poller, guard = connector.dialer.poller, connector.guard
+        self._tokens = Tokens(
+            nursery, facts, token_source or Fetcher(connector, limits.connect_timeout).fetch
+        )
         self._acceptors: list[Acceptor] = []
         self._open: set[Connection] = set()
         self._totals = Totals()
         self._access_log = LineWriter(1)
-        guard = AddressGuard(facts, config.own_ports, settings.upstream_proxy)
-        connector = Connector(
-            Resolver(nursery, settings.resolver, limits.connect_timeout, serve_stale=True),
-            guard,
-            Dialer(self._poller, settings.source_addresses, settings.workers),
-            RemoteTls(Trust(config.upstream_roots, system_roots=True)),
-            settings.upstream_proxy,
-        )
         descriptors = 2 * tuning.connections_allowed()
         self._idle = IdleConnections(
             self._poller, connector, lambda: min(descriptors - 2 * len(self._open), caches.pool_places)
@@ -109,7 +86,7 @@ class Worker:
         self._context = WorkerContext(
             self._open,
             router,
-            Plans(router, Shared(facts, buckets, self._access_log.write, {}), self._totals),
+            Plans(router, Shared(facts, buckets, self._tokens, self._access_log.write, {}), self._totals),
             connection_limits,
             connector,
             failover,
@@ -122,7 +99,6 @@ class Worker:
             limits.connect_timeout,
             limits.half_close_timeout,
         )
-        nursery.start_soon(self._poller.replace_trios_wait if config.replace_trios_wait else self._poller.run)
         nursery.start_soon(self._withdraw)
         nursery.start_soon(self._overload.watch_memory)
         nursery.start_soon(tuning.give_memory_back, self._open.__len__)
@@ -189,6 +165,7 @@ class Worker:
         self._idle.review()
         if addresses is None:
             self._caches.follow(self._context.router.facts)
+            self._tokens.review()
         recheck = AccessRecheck(self._context.router)
         for count, connection in enumerate(affected, 1):
             connection.reconsider(recheck)

@@ -7,6 +7,7 @@ import socket
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
 import structlog
 import trio
@@ -15,36 +16,47 @@ from cryptography import x509
 from egress_proxy.certs.profiles import PrivateKey, key_pem
 from egress_proxy.connection.downstream.accept import Listener
 from egress_proxy.connection.downstream.limits import ConnectionLimits
+from egress_proxy.connection.tokens.grants import Grant, Token
 from egress_proxy.model.names import AliasId
-from egress_proxy.model.results import Refusal, Result
+from egress_proxy.model.results import Outcome, Reason, Refusal, Result
 from egress_proxy.ramp.channel import Channel
 from egress_proxy.ramp.tuning import connections_allowed
 from egress_proxy.ramp.worker import Worker
 from egress_proxy.report.diagnostics import diagnostics
 from egress_proxy.report.metrics import Metric, Samples
 
-_PATIENCE = 30.0  # seconds for a leaf; longer than any issuer takes to give up
+_PATIENCE = 30.0  # seconds; longer than any issuer takes to give up
 
 
 class _AskSupervisor:
-    """An Issuer, so that a worker needs neither the CA nor the API server."""
+    """For leaves, so that a worker needs neither the CA nor the API server; and for tokens, to share."""
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._numbers = itertools.count()
-        self.waiting: dict[int, trio.MemorySendChannel[bytes | str]] = {}
+        self.waiting: dict[int, trio.MemorySendChannel[Any]] = {}
 
     async def issue(self, alias: AliasId, key: PrivateKey) -> bytes:
-        number, answer = next(self._numbers), b""
-        self.waiting[number], answers = trio.open_memory_channel[bytes | str](1)
-        self._channel.send("issue", number, alias, key_pem(key))
+        return bytes(await self._ask(Outcome(Result.NO_CERTIFICATE), "issue", alias, key_pem(key)))
+
+    async def token(self, grant: Grant, rejected: bytes | None) -> Token:
+        return Token(*await self._ask(Outcome(Result.TOKEN_FAILED, status=502), "token", grant, rejected))
+
+    async def _ask(self, answer: Any, question: str, *arguments: object) -> Any:
+        """`answer` stands if none comes."""
+        number = next(self._numbers)
+        self.waiting[number], answers = trio.open_memory_channel[Any](1)
+        self._channel.send(question, number, *arguments)
         try:
             with trio.move_on_after(_PATIENCE):
-                if isinstance(answer := await answers.receive(), bytes):  # type: ignore[assignment]
-                    return answer
+                answer = await answers.receive()
         finally:
             del self.waiting[number]
-        raise Refusal(Result.NO_CERTIFICATE, str(answer or "the supervisor did not answer"))
+        if isinstance(answer, Outcome):
+            raise Refusal(
+                answer.result, *answer.reason or Reason("the supervisor did not answer"), status=answer.status
+            )
+        return answer
 
 
 def _usage() -> Samples:
@@ -70,14 +82,16 @@ async def _run(channel: Channel) -> None:
     )
     async with trio.open_nursery() as nursery:
         nursery.start_soon(channel.keep_sending)
-        worker = Worker(nursery, config, config.empty_facts(), issuer, listeners, connection_limits)
+        worker = Worker(
+            nursery, config, config.empty_facts(), issuer, listeners, connection_limits, issuer.token
+        )
         async for message in messages:
             match message:
                 case "put", kind, key, value:
                     worker.put(kind, key, value)
                 case "root", pem:
                     worker.expect(x509.load_pem_x509_certificate(pem))
-                case "issued", number, answer if number in issuer.waiting:
+                case "answer", number, answer if number in issuer.waiting:
                     issuer.waiting[number].send_nowait(answer)
                 case ("open",):
                     await worker.open()

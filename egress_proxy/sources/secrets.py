@@ -7,10 +7,12 @@ from typing import Any, TypeVar
 
 from egress_proxy.certs.client import parse_client_cert
 from egress_proxy.model.aliases.service import our_annotations
+from egress_proxy.model.mistakes import keyword
 from egress_proxy.model.names import Endpoint, parse_pattern, quote
 from egress_proxy.model.parsers import PREFIX, split_list
 from egress_proxy.model.results import Reason
-from egress_proxy.model.secrets.credentials import parse_credentials
+from egress_proxy.model.secrets.credentials import Auth
+from egress_proxy.model.secrets.kinds import parse_credentials
 from egress_proxy.model.secrets.secret import ANY_PORT, HOSTS, Secret, SecretId
 
 MAX_HOSTS = 256  # each connection searches them, and a refusal prints them
@@ -23,7 +25,8 @@ T = TypeVar("T")
 def digest_secret(secret_id: SecretId, secret: Mapping[str, Any]) -> Secret:
     """Never raises: whatever is wrong is for the aliases that name it."""
     try:
-        (hosts, pass_cookies), data = _annotations(secret["metadata"].get("annotations") or {}), _data(secret)
+        hosts, pass_cookies, auth = _annotations(secret["metadata"].get("annotations") or {})
+        data = _data(secret)
     except ValueError as error:
         return Secret.unusable(str(error), "correct the Secret")
     if not hosts:  # it may go nowhere, so nothing of it is kept
@@ -31,7 +34,7 @@ def digest_secret(secret_id: SecretId, secret: Mapping[str, Any]) -> Secret:
     kind = str(secret.get("type")).strip()
     return Secret(
         hosts,
-        _attempt(lambda: parse_credentials(kind, data, pass_cookies), "correct the Secret"),
+        _attempt(lambda: parse_credentials(kind, data, pass_cookies, auth), "correct the Secret"),
         _attempt(lambda: parse_client_cert(data), _new_certificate(secret_id)),
     )
 
@@ -52,15 +55,19 @@ def _attempt(parse: Callable[[], T], cure: str) -> T | Reason:
         return Reason(str(error), cure)
 
 
-def _annotations(annotations: object) -> tuple[tuple[Endpoint, ...], bool]:
-    """The hosts, and whether cookies pass."""
+def _annotations(annotations: object) -> tuple[tuple[Endpoint, ...], bool, Auth | None]:
+    """The hosts, whether cookies pass, and the kind of key."""
     if not isinstance(annotations, dict):
         raise ValueError("has annotations that do not map keys to text")
     ours = our_annotations(annotations)
     hosts, cookies = ours.pop("hosts", None) or "", str(ours.pop("pass-cookies", False)).strip().lower()
+    try:
+        auth = Auth(keyword(str(ours.pop("auth")), list(Auth))) if "auth" in ours else None
+    except ValueError as error:
+        raise ValueError(f"has a bad {PREFIX}auth: {error}") from None
     if ours:
         unknown = quote(PREFIX + min(ours))
-        raise ValueError(f"has the unknown annotation {unknown}; a Secret takes only hosts and pass-cookies")
+        raise ValueError(f"has the unknown annotation {unknown}; a Secret takes hosts, auth and pass-cookies")
     if cookies not in ("true", "false"):
         raise ValueError(f'has a bad {PREFIX}pass-cookies: expected "true" or "false"')
     try:
@@ -68,7 +75,7 @@ def _annotations(annotations: object) -> tuple[tuple[Endpoint, ...], bool]:
             raise ValueError("expected text; a list is written with commas")
         if len(items := split_list(hosts)) > MAX_HOSTS:
             raise ValueError(f"there may be {MAX_HOSTS} at most; use a *. pattern")
-        return tuple(map(_entry, items)), cookies == "true"
+        return tuple(map(_entry, items)), cookies == "true", auth
     except ValueError as error:
         raise ValueError(f"has a bad {HOSTS}: {error}") from None
 

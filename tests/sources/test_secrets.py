@@ -43,7 +43,7 @@ class Ramp:
         with trio.fail_after(20):
             while True:
                 if alias := self.facts.table.get(AliasId(*name.split("/"))):
-                    now = self.facts.problem(alias) or self.facts.credentials(alias).headers[0][1].decode()
+                    now = self.facts.problem(alias) or self.facts.credentials(alias).values[0][1].decode()
                     if words in now:
                         return now
                 await trio.sleep(0.05)

@@ -54,6 +54,7 @@ BUNDLES = [
     Bundle("conda", "kubernetes-helm=3.19.0", "helm"),
     Bundle("conda", "coredns=1.8.4", "coredns"),
     Bundle("conda", "seaweedfs=4.18", "weed"),
+    Bundle("conda", "minio-server=2025.01.20.14.49.07", "minio"),
     Bundle("conda", "postgresql=17.10", "postgres"),
     Bundle("conda", "redis-server", "redis-server redis-cli"),
     Bundle("conda", "curl<8.15", "curl"),  # with 8.23, its rejection of our certificate is logged as a reset

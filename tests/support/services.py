@@ -44,6 +44,13 @@ def secret(name, hosts="remote.test", kind="Opaque", **data):
     return manifest
 
 
+def keys(name, auth, data, hosts="remote.test, *.remote.test"):
+    """A Secret of that kind, whose keys are spelt as given."""
+    manifest = secret(name, hosts) | {"stringData": data}
+    manifest["metadata"]["annotations"]["egress-proxy/auth"] = auth
+    return manifest
+
+
 def tls_secret(name, certificate, key_of=None, **options):
     """From a trustme certificate."""
     chain = b"".join(each.bytes() for each in certificate.cert_chain_pems).decode()

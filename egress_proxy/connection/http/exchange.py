@@ -24,6 +24,7 @@ class Wait(Struct):
     """The request is held while `step` runs in a fiber. Unless that replies, the next filter follows."""
 
     step: Callable[[], Awaitable[Reply | None]]
+    body_limit: int = 0  # if set, the body is read into the exchange first; a longer one gets 413
     rest: Sequence["OnRequest"] = ()
 
 
@@ -91,6 +92,7 @@ class Exchange(Struct, eq=False, gc=False):
     credentials: FixedFields | None = None  # which no trailer may contradict
     keys: Keys | None = None  # which the response must not hold
     screen: BodyScreen | None = None
+    body: bytes | None = None  # if a filter has waited for it, until it has left
     status: int = 0  # the one that the client was sent
     grpc: int | None = None
     ended: bool = False

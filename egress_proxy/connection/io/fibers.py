@@ -192,7 +192,7 @@ def move_on_after(seconds: float) -> Iterator[None]:
         fiber.forgive(reason)
 
 
-async def in_fiber(poller: Poller, step: Awaitable[T]) -> T:
+async def in_fiber(poller: Poller, step: Awaitable[T], tenant: Tenant | None = None) -> T:
     """Lets a Trio task take a step that needs a fiber."""
 
     async def run() -> None:
@@ -204,7 +204,7 @@ async def in_fiber(poller: Poller, step: Awaitable[T]) -> T:
         poller.tasks_waiting = True
 
     results: list[outcome.Outcome[T]] = []
-    done, fiber = trio.Event(), Fiber(poller, TENANT.get() or poller.turns.nobody)
+    done, fiber = trio.Event(), Fiber(poller, tenant or poller.turns.nobody)
     fiber.start(run())
     try:
         await done.wait()

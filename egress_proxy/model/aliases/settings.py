@@ -15,9 +15,10 @@ class Settings(NamedTuple):
     values: Mapping[str, Any]  # as `aliases -o json` prints them
 
     @classmethod
-    def of(cls, alias: Alias, log_requests: bool = False) -> Self:
+    def of(cls, alias: Alias, log_requests: bool = False, auth: str | None = None) -> Self:
+        """`auth` is the kind of its key, where that is known."""
         values = {_json_key(row): shown.as_json(row.value(alias)) for shown, row in _SHOWN}
-        return cls(values | {"log_requests": log_requests})
+        return cls(values | {"auth": auth, "log_requests": log_requests})
 
     def __str__(self) -> str:
         """Lists the settings that are not at their defaults, spelt as they are set."""
@@ -26,6 +27,8 @@ class Settings(NamedTuple):
             value = self.values[_json_key(row)]
             if value != shown.as_json(row.value(DEFAULTS)):
                 parts.append(f"{row.name}: {_as_text(value)}")
+        if self.values["auth"]:
+            parts.append(f"auth: {self.values['auth']}")
         if self.values["log_requests"]:
             parts.append("logRequests: true")
         return "; ".join(parts)

@@ -12,12 +12,17 @@ from egress_proxy.model.names import AliasId, is_host_name, normalise, parse_lon
 from egress_proxy.model.results import Reason, Refusal, Result
 from egress_proxy.model.routing.access import claimants, contenders, denial, enforced
 from egress_proxy.model.routing.other_hosts import other_host
-from egress_proxy.model.routing.route import WEB_PORTS, Route, Wire
+from egress_proxy.model.routing.route import WEB_PORTS, Route, Wire, takes_login
 from egress_proxy.model.routing.target import Target
+from egress_proxy.model.secrets.credentials import Auth
 
 UNREADABLE = Reason(
     f"the alias has {listed(NEED_HTTP, 'or')}, and the ramp cannot read this connection as HTTP",
     "send HTTP; for TLS, set egress-proxy/mode to reencrypt and the port's appProtocol to https",
+)
+NOT_POSTGRESQL = Reason(
+    "the alias has a PostgreSQL login, and this connection is not PostgreSQL",
+    "give the port the appProtocol postgresql",
 )
 NOT_HTTP = Reason(
     "the alias has credentials, and the ramp cannot read this connection as HTTP",
@@ -226,7 +231,9 @@ def _through(
 
 def _forbidden_host(facts: Facts, route: Route) -> Reason | None:
     targets = route.target, *route.fallbacks
-    hosts = (host for target in targets for host in (target.host, target.server_name))
+    hosts = [host for target in targets for host in (target.host, target.server_name)]
+    if route.credentials and route.credentials.token_server:
+        hosts.append(route.credentials.token_server.host)
     return next(
         filter(None, (facts.policy.forbids(route.effective_alias.id.namespace, host) for host in hosts)), None
     )
@@ -250,8 +257,13 @@ def _route(facts: Facts, alias: Alias, dialled: int, wire: Wire, real_name: str 
     tls = effective.mode is Mode.REENCRYPT and not real_name
     if not tls:  # a real name passes through, and the client speaks for itself
         credentials = client_cert = None
-    elif credentials and not _is_readable(port.protocol, wire):
-        raise Refusal(Result.DENIED, *NOT_HTTP)
+    elif credentials and not takes_login(credentials, port):
+        if credentials.auth is Auth.POSTGRESQL:
+            raise Refusal(Result.DENIED, *NOT_POSTGRESQL)
+        if not _is_readable(port.protocol, wire):
+            raise Refusal(Result.DENIED, *NOT_HTTP)
+    elif credentials and wire not in (Wire.TLS, Wire.POSTGRESQL, Wire.RAW):
+        raise Refusal(Result.DENIED, *NOT_POSTGRESQL)
     remote_port = 443 if tls and wire in (Wire.HTTP, Wire.H2C) and port.target == 80 else port.target
     if tls and effective.secrets:  # an alias that lists no ports leads to any
         credentials, client_cert = (
@@ -271,7 +283,10 @@ def _route(facts: Facts, alias: Alias, dialled: int, wire: Wire, real_name: str 
         )
         for host in dict.fromkeys([effective.target, *effective.fallbacks])
     )
-    return Route(alias.id, effective, target, port.protocol, hosts, None, tuple(fallbacks), credentials)
+    route = Route(alias.id, effective, target, port.protocol, hosts, None, tuple(fallbacks), credentials)
+    if credentials and takes_login(credentials, port):
+        return replace(route, protocol=Protocol.POSTGRESQL, credentials=None, login=credentials.login)
+    return route
 
 
 def _hosts(facts: Facts, alias: AliasId, effective: Alias) -> frozenset[str]:

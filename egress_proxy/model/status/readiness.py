@@ -9,6 +9,7 @@ from egress_proxy.model.facts import Facts, Inside
 from egress_proxy.model.names import LABEL, AliasId, fixed_address
 from egress_proxy.model.results import Reason
 from egress_proxy.model.routing.access import captures, claimants, contenders, enforced, import_denial
+from egress_proxy.model.routing.route import takes_login
 from egress_proxy.model.status.secret_states import stale_client_cert
 
 MAX_MESSAGE = 1000  # characters; an Event holds 1 KiB
@@ -31,6 +32,15 @@ def _is_readable(effective: Alias, port: Port) -> bool:
     return port.protocol in (None, Protocol.HTTP) and (effective.mode is Mode.REENCRYPT or port.number != 443)
 
 
+def _may_log_in(facts: Facts, effective: Alias) -> bool:
+    """Where the Secret cannot be read from here, that is for the ramp to say."""
+    if credentials := facts.credentials(effective):
+        return any(takes_login(credentials, port) for port in effective.ports)
+    return bool(effective.credentials) and any(
+        port.protocol is Protocol.POSTGRESQL for port in effective.ports
+    )
+
+
 def readiness(facts: Facts, alias: Alias, ramp: AliasId | None = None) -> Readiness:
     """Judges the alias without any DNS look-up. `ramp` is its Service, if that is known."""
     imported, enforce = facts.table.imported(alias), enforced(facts, alias)
@@ -48,11 +58,13 @@ def readiness(facts: Facts, alias: Alias, ramp: AliasId | None = None) -> Readin
     effective = facts.table.effective_alias(alias)
     if cause := stale_client_cert(facts, effective):
         return Readiness("ClientCertExpired", str(cause))
-    for host in (*effective.remote_names, *effective.also_hosts):
+    server = (credentials := facts.credentials(effective)) and credentials.token_server
+    for host in (*effective.remote_names, *effective.also_hosts, *([server.host] if server else [])):
         if enforce and (cause := facts.policy.forbids(effective.id.namespace, host)):
             return Readiness("HostDenied", str(cause))
     if (
         (effective.credentials or (effective.inspects_requests and enforce))
+        and not _may_log_in(facts, effective)
         and effective.ports
         and not any(_is_readable(effective, port) for port in effective.ports)
     ):
@@ -73,7 +85,11 @@ def readiness(facts: Facts, alias: Alias, ramp: AliasId | None = None) -> Readin
             return verdict
     message = f"{effective.mode} to {effective.target}"
     if settings := str(
-        Settings.of(effective, facts.policy.logs_requests(alias.id.namespace, effective.id.namespace))
+        Settings.of(
+            effective,
+            facts.policy.logs_requests(alias.id.namespace, effective.id.namespace),
+            facts.auth(effective),
+        )
     ):
         message = shorten(f"{message}; {settings}", MAX_MESSAGE)
     verdict = Readiness("Ready", message)

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import trio
+
 from egress_proxy.connection.http.codec.http1_heads import parse_request
 from egress_proxy.connection.http.exchange import Exchange
 from egress_proxy.connection.http.filters.site import Shared
@@ -9,7 +11,9 @@ from egress_proxy.connection.io.fibers import in_fiber
 from egress_proxy.connection.io.poller import Poller
 from egress_proxy.connection.plan import Plans
 from egress_proxy.connection.routing.router import Router
+from egress_proxy.connection.tokens.cache import Tokens
 from egress_proxy.model.results import Reason, Refusal, Result
+from egress_proxy.ramp.explain.key import stand_in_token
 from egress_proxy.ramp.explain.steps import Question, Step, failed
 from egress_proxy.report.access import Record
 from egress_proxy.report.totals import Totals
@@ -21,10 +25,13 @@ class _Client:
     would_deny: Reason | None = None
 
 
-async def request_step(poller: Poller, router: Router, question: Question, enforced: bool) -> Step:
+async def request_step(
+    nursery: trio.Nursery, poller: Poller, router: Router, question: Question, enforced: bool
+) -> Step:
     """`router` only reports what it would deny, and `enforced` says whether the ramp's does more."""
     assert question.request
-    plans = Plans(router, Shared(router.facts, None, lambda _: None, {}), Totals())
+    tokens = Tokens(nursery, router.facts, stand_in_token)
+    plans = Plans(router, Shared(router.facts, None, tokens, lambda _: None, {}), Totals())
     plan = plans[
         question.caller.scope if question.caller else None, question.name, question.port, question.wire, False
     ]

@@ -21,6 +21,7 @@ from egress_proxy.model.routing.access import denial
 from egress_proxy.model.routing.route import Route, Wire
 from egress_proxy.model.status.condition import NOT_CHECKED
 from egress_proxy.model.status.secret_states import stale_client_cert
+from egress_proxy.ramp.explain.key import key_step
 from egress_proxy.ramp.explain.remote import PATIENCE, remote_steps
 from egress_proxy.ramp.explain.request import request_step
 from egress_proxy.ramp.explain.steps import Question, Step, doubt, failed
@@ -53,7 +54,7 @@ class Walk:
                     return nursery.cancel_scope.cancel()
                 tell(self._policy(route))
                 request = question.request and await request_step(
-                    poller, self._router, question, self._enforced
+                    nursery, poller, self._router, question, self._enforced
                 )
                 for step in (*self._requests(route, request), *self._reported(route)):
                     tell(step)
@@ -68,6 +69,8 @@ class Walk:
                                 step.name, "its Secret cannot be read from here", "run explain in a ramp"
                             )
                         tell(step)
+                    if key := await key_step(connector, route):
+                        tell(key)
                 tell(self._trust(route))
             nursery.cancel_scope.cancel()
 
@@ -164,7 +167,9 @@ class Walk:
             effective.id.namespace,
             question.caller.scope.namespace if question.caller else "",
         )
-        if settings := str(Settings.of(effective, facts.policy.logs_requests(*namespaces))):
+        if settings := str(
+            Settings.of(effective, facts.policy.logs_requests(*namespaces), facts.auth(effective))
+        ):
             yield Step("settings", True, settings)
         if request:
             yield request

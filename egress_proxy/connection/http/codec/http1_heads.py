@@ -29,6 +29,7 @@ _CONNECT = re.compile(
     rb"CONNECT ([-\w.]{1,254}|\[[0-9A-Fa-f:.]{2,45}\]):([0-9]{1,5}) HTTP/1\.[01]\r?\n"
 ).match
 _STATUS = re.compile(rb"HTTP/1\.[0-9][ \t\v\f]++([0-9]{3})\s").match
+_FIELDS = re.compile(rb"\n([^:\r\n]++):[ \t]*+([^\r\n]*+)").findall
 _FOLD = re.compile(rb"\r?\n[ \t]++")
 _ENDS_CHUNKED = re.compile(rb"(?:\A|[\s,])chunked[\s,]*+\Z").search
 _IN_REQUEST, _IN_RESPONSE = (
@@ -83,6 +84,13 @@ class Http1Request(_Head):
 
     def as_it_came(self) -> "Http1Request":
         return parse_request(self.original)
+
+    def fields(self) -> list[tuple[bytes, bytes]]:
+        return [(name.lower(), value.rstrip(b" \t")) for name, value in _FIELDS(self.text)]
+
+    def set_path(self, path: bytes) -> None:
+        start = len(self.method) + 1
+        self.text, self.path = self.text[:start] + path + self.text[start + len(self.path) :], path
 
     def set(self, fields: FixedFields) -> None:
         self.text = fields.clients_lines.sub(b"", self.text)[:-2] + fields.lines

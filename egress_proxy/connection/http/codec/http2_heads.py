@@ -92,6 +92,13 @@ class Http2Request(_Head):
             self.noted = self.block.named
             self.path, self.method = self.path[:SMALL_HEAD], self.method[:SMALL_HEAD]
 
+    def fields(self) -> list[tuple[bytes, bytes]]:
+        return [field[:2] for field in self.block.fields]
+
+    def set_path(self, path: bytes) -> None:
+        ours, self.path = new_field(b":path", path, secret=True), path
+        self.block = as_block([ours if field[0] == b":path" else field for field in self.block.fields])
+
     def set(self, fields: FixedFields) -> None:
         block = without(self.block, fields)
         self.block = Block(

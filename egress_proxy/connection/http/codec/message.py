@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Sequence
+from functools import lru_cache
 from typing import Protocol, Self
 
 from egress_proxy.connection.http.codec.header_fields import new_field
@@ -34,16 +35,20 @@ class FixedFields:
 
     def __init__(self, fields: Sequence[tuple[bytes, bytes]]) -> None:
         self.names = frozenset(name.lower() for name, _ in fields)
-        # CGI and its heirs turn every separator into _, and would join the client's value to ours.
-        spelt = b"|".join(re.sub(rb"[^a-z0-9]", rb"[^a-z0-9:\\s]", name) for name in sorted(self.names))
-        self._is_name = re.compile(spelt, re.I).fullmatch
-        self.clients_lines = re.compile(rb"\n(?i:%s):[^\n]*+" % spelt)
+        self._is_name, self.clients_lines = _spellings(self.names)
         self.lines = b"".join(b"%s: %s\r\n" % field for field in fields) + b"\r\n"
         self.never_indexed = [new_field(name.lower(), value, secret=True) for name, value in fields]
         self.encoded = b"".join(field[2] for field in self.never_indexed)
 
     def has_name(self, name: bytes) -> bool:
         return bool(self._is_name(name))
+
+
+@lru_cache(maxsize=256)
+def _spellings(names: frozenset[bytes]) -> tuple[Callable[[bytes], object], re.Pattern[bytes]]:
+    """CGI and its heirs turn every separator into _, and would join the client's value to ours."""
+    spelt = b"|".join(re.sub(rb"[^a-z0-9]", rb"[^a-z0-9:\\s]", name) for name in sorted(names))
+    return re.compile(spelt, re.I).fullmatch, re.compile(rb"\n(?i:%s):[^\n]*+" % spelt)
 
 
 class Head(Protocol):
@@ -78,6 +83,11 @@ class Request(Head, Protocol):
 
     def as_it_came(self) -> Self:
         """A copy with no edit."""
+
+    def fields(self) -> list[tuple[bytes, bytes]]:
+        """With their names in lower case. The host is not to be read from here."""
+
+    def set_path(self, path: bytes) -> None: ...
 
     def set(self, fields: FixedFields) -> None:
         """They replace whatever the client sent under their names."""

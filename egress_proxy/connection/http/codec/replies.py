@@ -17,6 +17,7 @@ _BY_RESULT = {
     Result.BAD_OPENING: (400, "The request is incomplete."),
     Result.BAD_HTTP: (400, "The HTTP message cannot be relayed."),
     Result.CREDENTIAL_ECHOED: (502, "The remote's response held the alias's key, so it was withheld."),
+    Result.TOKEN_FAILED: (502, "The alias's token server gave no token, so the request was not sent."),
     Result.NO_NAME: (400, "The client did not say which host it wants."),
     Result.BAD_ALIAS: (502, "The alias's Service has a mistake in it."),
     Result.NO_PORT: (403, "The alias does not list this port."),

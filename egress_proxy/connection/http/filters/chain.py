@@ -10,9 +10,9 @@ FILTERS: list[Callable[[Site], Filter | None]] = [
     log.make,
     names.Names,
     rules.make,
+    echo.make,  # it edits a request before that is signed, and sees a response once its URLs are clean
     credentials.make,
     rate_limit.make,  # after all that can refuse, so that a refused request spends nothing
-    echo.make,  # and so the first to see a response
 ]
 
 

@@ -1,54 +1,33 @@
-"""Puts an alias's credentials in each request."""
+"""Chooses the filter for an alias's kind of key."""
 
-from egress_proxy.connection.http.codec.message import FieldNames, FixedFields
-from egress_proxy.connection.http.codec.syntax import bad_request, host_in
-from egress_proxy.connection.http.exchange import Exchange, Filter, Reply
+from egress_proxy.connection.http.exchange import Filter
+from egress_proxy.connection.http.filters.keys.aws import AwsSignature
+from egress_proxy.connection.http.filters.keys.base import Hosts
+from egress_proxy.connection.http.filters.keys.headers import HeaderKeys
+from egress_proxy.connection.http.filters.keys.query import QueryKeys
+from egress_proxy.connection.http.filters.keys.token import BearerToken
 from egress_proxy.connection.http.filters.site import Site
-from egress_proxy.connection.http.screen import Keys
-from egress_proxy.model.names import covers
-from egress_proxy.model.results import Result
-from egress_proxy.model.secrets.credentials import ECHOES, ECHOING, Credentials
+from egress_proxy.connection.tokens.grants import grant_of
+from egress_proxy.model.secrets.credentials import Auth, Credentials
 from egress_proxy.model.secrets.secret import SecretId
 
-_HOP_BY_HOP = FieldNames([b"connection", b"proxy-connection"])
-
-
-class HeaderKeys(Filter):
-    def __init__(self, credentials: Credentials, hosts: frozenset[str] | None) -> None:
-        """`hosts` are those that a request may name, where it is the client that chooses."""
-        self._fields, self._keys = FixedFields(credentials.headers), Keys(credentials.watched())
-        self._hosts = hosts
-
-    def on_request(self, exchange: Exchange) -> Reply | None:
-        request = exchange.request
-        if request.method.upper() in ECHOING:
-            return Reply(Result.DENIED, str(ECHOES), status=403, reason=ECHOES)
-        if self._hosts is not None and not covers(self._hosts, host_in(request.host or b"")):
-            return bad_request("the alias's credentials may not go to the request's host", 421).outcome
-        request.edit(_HOP_BY_HOP, self._spare_ours)
-        request.set(self._fields)
-        exchange.credentials, exchange.keys = self._fields, self._keys
-        return None
-
-    def _spare_ours(self, _: bytes, value: bytes) -> bytes | None:
-        """No hop may be told to strip our fields."""
-        items = [item.strip() for item in value.split(b",")]
-        kept = [item for item in items if item.lower() != b"host" and not self._fields.has_name(item)]
-        return value if kept == items else b", ".join(kept) or None
+_FILTERS = {Auth.HEADERS: HeaderKeys, Auth.QUERY: QueryKeys, Auth.AWS: AwsSignature}
 
 
 def make(site: Site) -> Filter | None:
-    route, shared = site.route, site.shared
+    """One serves all of an alias's callers."""
+    route, alias, shared = site.route, site.route.effective_alias, site.shared
     if not route.credentials:
         return None
-    secret = shared.facts.secrets[
-        SecretId(route.effective_alias.id.namespace, route.effective_alias.credentials or "")
-    ]
-    key = (
-        route.credentials,
-        secret.patterns(route.target.port) if route.effective_alias.preserve_host else None,
-    )
-    if key not in shared.prepared:
-        shared.prepared[key] = HeaderKeys(*key)
+    if (key := (alias.id, route.target.port)) not in shared.prepared:
+        secret = shared.facts.secrets[SecretId(alias.id.namespace, alias.credentials or "")]
+        hosts = secret.patterns(route.target.port) if alias.preserve_host else None
+        shared.prepared[key] = _filter_for(site, route.credentials, hosts)
     made: Filter = shared.prepared[key]
     return made
+
+
+def _filter_for(site: Site, credentials: Credentials, hosts: Hosts) -> Filter:
+    if grant := grant_of(site.route):
+        return BearerToken(grant, hosts, site.shared.tokens)
+    return _FILTERS[credentials.auth](credentials, hosts)

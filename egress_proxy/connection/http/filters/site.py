@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from egress_proxy.connection.http.filters.buckets import Buckets
+from egress_proxy.connection.tokens.cache import Tokens
 from egress_proxy.model.facts import Facts
 from egress_proxy.model.routing.route import Route
 
@@ -15,6 +16,7 @@ class Shared:
 
     facts: Facts
     buckets: Buckets | None  # None for `explain`, which spends nothing
+    tokens: Tokens
     write_line: Callable[[bytes], None]
     prepared: dict[Any, Any]  # what is costly to make; emptied when the facts change
 

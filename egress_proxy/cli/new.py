@@ -1,0 +1,126 @@
+import re
+from typing import Any
+
+import click
+
+from egress_proxy.cli import options
+from egress_proxy.cli.manifests import as_yaml
+from egress_proxy.model.names import AliasId, Endpoint, parse_host
+from egress_proxy.model.parsers import PREFIX
+from egress_proxy.model.secrets.credentials import Auth
+from egress_proxy.model.secrets.kinds import SHAPES
+
+_RBAC = "rbac.authorization.k8s.io"
+_EXAMPLE_KEYS = {Auth.HEADERS: ("Authorization",), Auth.QUERY: ("key",)}
+_GOOGLE_TOKENS = "oauth2.googleapis.com"
+_HOST = re.compile(r"(?:https?://)?(\[.*\]|[^:/]*)(?::([0-9]+))?/?").fullmatch
+
+
+def _parse_remote(text: str) -> Endpoint:
+    found = _HOST(text.strip())
+    host, port = found.groups() if found else (text, None)
+    return Endpoint(parse_host(host), options.parse_port(port) if port else 0)
+
+
+@click.command()
+@click.argument("name", type=options.NAME)
+@click.argument("remote", metavar="HOST[:PORT]", type=options.Parsed("host", _parse_remote))
+@options.flag(
+    "--namespace", "-n", type=options.NAME, help="The default is the one that kubectl applies it in."
+)
+@options.flag("--auth", type=click.Choice([auth.value for auth in Auth]), help="The kind of key, if any.")
+@options.cluster_domain
+@options.ramp_namespace
+@options.ramp_service
+def new(
+    name: str,
+    remote: Endpoint,
+    namespace: str | None,
+    auth: str | None,
+    domains: tuple[str, ...],
+    ramp_namespace: str,
+    ramp_service: str,
+) -> None:
+    """Print the Service for a new alias.
+
+    With --auth it also prints a Secret whose values are left blank, and what lets the ramp read that.
+    It never takes a key itself, since a command line ends up in a shell's history.
+
+    \b
+      egress-proxy new pay api.example.com -n shop --auth oauth2 > pay.yaml
+    """
+    ramp, kind = AliasId(ramp_namespace, ramp_service), Auth(auth) if auth else None
+    where = {"namespace": namespace} if namespace else {}
+    manifests = [_service(name, where, remote, kind, ramp.long_names(domains)[-1])]
+    if kind:
+        manifests += [_secret(name, where, remote, kind), *_grant(name, where, ramp)]
+        more = f", add token_url's host to {PREFIX}hosts" * (kind is Auth.OAUTH2)
+        click.echo(f"# Fill in the Secret's stringData{more}, and keep this file out of git.")
+    click.echo(as_yaml(manifests), nl=False)
+
+
+def _service(
+    name: str, where: dict[str, str], remote: Endpoint, auth: Auth | None, ramp: str
+) -> dict[str, Any]:
+    annotations = {"mode": "reencrypt", "target": remote.host} | ({"credentials": name} if auth else {})
+    if auth is Auth.POSTGRESQL:
+        annotations["claim-ports"] = "true"  # a request to cancel a query names no host
+        ports = [
+            {
+                "name": "postgresql",
+                "port": 5432,
+                "targetPort": remote.port or 5432,
+                "appProtocol": "postgresql",
+            }
+        ]
+    else:
+        ports = [
+            {"name": scheme, "port": port, "targetPort": remote.port or 443}
+            for scheme, port in (("https", 443), ("http", 80))
+        ]
+    return {
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": {
+            "name": name,
+            **where,
+            "annotations": {PREFIX + key: each for key, each in annotations.items()},
+        },
+        "spec": {"type": "ExternalName", "externalName": ramp, "ports": ports},
+    }
+
+
+def _secret(name: str, where: dict[str, str], remote: Endpoint, auth: Auth) -> dict[str, Any]:
+    """A key with no value at all leaves the stored one alone, if this is applied a second time."""
+    hosts = ", ".join([remote.host, *[_GOOGLE_TOKENS] * (auth is Auth.GOOGLE)])
+    return {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {
+            "name": name,
+            **where,
+            "annotations": {PREFIX + "auth": auth.value, PREFIX + "hosts": hosts},
+        },
+        "stringData": dict.fromkeys(SHAPES[auth].required if auth in SHAPES else _EXAMPLE_KEYS[auth]),
+    }
+
+
+def _grant(secret: str, where: dict[str, str], ramp: AliasId) -> list[dict[str, Any]]:
+    role = f"egress-proxy-{secret}"
+    return [
+        {
+            "apiVersion": f"{_RBAC}/v1",
+            "kind": "Role",
+            "metadata": {"name": role, **where},
+            "rules": [
+                {"apiGroups": [""], "resources": ["secrets"], "resourceNames": [secret], "verbs": ["get"]}
+            ],
+        },
+        {
+            "apiVersion": f"{_RBAC}/v1",
+            "kind": "RoleBinding",
+            "metadata": {"name": role, **where},
+            "roleRef": {"apiGroup": _RBAC, "kind": "Role", "name": role},
+            "subjects": [{"kind": "ServiceAccount", "name": ramp.name, "namespace": ramp.namespace}],
+        },
+    ]

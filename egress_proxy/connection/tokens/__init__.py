@@ -1,0 +1,1 @@
+"""Access tokens that the ramp fetches for an alias, and renews ahead of their end."""

@@ -66,13 +66,17 @@ def service(alias: str, mode: Mode, remote: Remote, more: Mapping[str, str] = {}
 
 
 def token_secret(name: str, token: str = "x" * 64) -> dict[str, object]:
+    return key_secret(name, {"Authorization": f"Bearer {token}"}, "headers")
+
+
+def key_secret(name: str, keys: Mapping[str, str], auth: str) -> dict[str, object]:
     """The manifest of a Secret for those aliases' `credentials`."""
-    annotations = {"egress-proxy/hosts": f"127.0.0.1, {REMOTE_NAME}"}
+    annotations = {"egress-proxy/hosts": f"127.0.0.1, {REMOTE_NAME}", "egress-proxy/auth": auth}
     return {
         "apiVersion": "v1",
         "kind": "Secret",
         "metadata": {"name": name, "namespace": NAMESPACE, "annotations": annotations},
-        "stringData": {"Authorization": f"Bearer {token}"},
+        "stringData": dict(keys),
     }
 
 

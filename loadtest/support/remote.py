@@ -103,6 +103,7 @@ def _config(hosts: list[str], remote: Remote, pem: Path, root: Path) -> str:
                 client_max_body_size 0;
                 location /small/ {{ rewrite ^ /small break; }}
                 error_page 405 =200 $uri?$args;  # So that a POST gets the file too.
+                location /token {{ return 200 '{{"access_token": "{"t" * 64}"}}'; }}
                 location /upload {{ return 204; }}
                 access_log {remote.witness_log} seen if=$arg_witness;
             }}

@@ -1,5 +1,6 @@
 """A pod that holds no secret calls nginx, which demands a token and a client certificate."""
 
+import base64
 import json
 import os
 import re
@@ -7,10 +8,12 @@ import time
 
 import pytest
 import trustme
+import yaml
 
 from tests.cluster.support.kube import Failed, apply, get, kubectl, manifest, named, run, wait_for
 from tests.cluster.support.pods import metrics
 from tests.cluster.support.release import CONTROLLER, RAMP, SYSTEM, from_each_ramp, pods, tls_port
+from tests.support.proxy import run as egress_proxy
 from tests.support.servers import free_port, start_nginx
 
 pytestmark = pytest.mark.skipif("RIG_REMOTE_IP" not in os.environ, reason="pods must reach nginx here")
@@ -133,3 +136,24 @@ def test_a_secret_is_granted_changed_under_traffic_and_taken_back(lab, client, r
     assert "is not granted to the ramp" in kubectl("logs", *named("deployment", RAMP))
     assert MARKER not in reported
     assert "PRIVATE KEY" not in reported
+
+
+def test_what_new_prints_needs_only_its_key_filled_in(lab, release, client, remote):
+    remote.ca.issue_cert(remote.host).private_key_and_cert_chain_pem.write_to_path(lab.folder / "remote.pem")
+    port = free_port()
+    check = f'if ($arg_key != "{MARKER}") {{ return 401; }} return 200 mapped;'
+    start_nginx(
+        lab, port, f"server {{ listen 127.0.0.1:{port} ssl; listen {remote.address}:{port} ssl; {check} }}"
+    )
+    flags = "--namespace=shop", "--auth=query", f"--cluster-domain={release.domain}"
+    printed = egress_proxy("new", "maps", f"{remote.host}:{port}", *flags).stdout
+    service, secret, *grant = yaml.safe_load_all(printed)
+
+    apply(service, secret | {"stringData": {"key": MARKER}}, *grant)
+    name = release.name("shop/maps")
+    wait_for(lambda: set(from_each_ramp(client, name)) == {200}, "the first request")
+    wait_for(lambda: client.reach(name).get("body") == "mapped", "one by the alias's name")
+
+    kubectl("apply", "-f", "-", stdin=printed)  # as it was printed, with no key
+    assert get("secret", "shop/maps")["data"] == {"key": base64.b64encode(MARKER.encode()).decode()}
+    kubectl("delete", "-f", "-", stdin=printed)

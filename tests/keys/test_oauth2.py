@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -12,7 +13,7 @@ from tests.support.oauth import CLIENT_SECRET, Api, TokenServer
 from tests.support.proxy import run, write_manifests
 from tests.support.remotes import DeadPort
 from tests.support.services import MARKER, reencrypt
-from tests.support.waiting import PATIENCE, wait_for
+from tests.support.waiting import FULL_SIZE, PATIENCE, wait_for
 
 ALIASES = (f"fresh-{number}" for number in itertools.count())  # each has yet to fetch a token
 
@@ -143,7 +144,7 @@ def test_with_nonsense_for_a_token_no_request_leaves(proxy, server, api, name, a
         ("wrong", "invalid_client"),
         ("down", "Connection refused"),
         ("impostor", "certificate is not valid"),
-        ("inside", "127.9.9.9 is"),
+        ("inside", "127.9.9.9"),
     ],
 )
 def test_the_server_is_judged_as_any_remote_is(proxy, api, name, host, words):
@@ -190,7 +191,35 @@ def test_workers_share_one_fetch_and_renew_ahead_and_outlast_a_failure(lab):
         )
 
 
-def test_a_new_secret_reaches_an_open_connection(lab, server, api, name):
+def test_many_clients_lose_no_request_as_short_tokens_come_and_go(lab):
+    server = lab.add(TokenServer(lifetime=5))
+    api, seconds = lab.add(Api(server)), 60 if FULL_SIZE else 6
+
+    def call_on(_):
+        statuses = []
+        with connect(proxy) as client:
+            while time.monotonic() < end:
+                client.send(
+                    request("pay.shop", "Content-Length: 0", line="POST / HTTP/1.1")
+                )  # never repeated
+                statuses.append(read_message(client).status)
+                time.sleep(0.5)
+        return statuses
+
+    with lab.serve(server.secret("shop/key"), alias("pay", api, "key"), flags=["--workers=2"]) as proxy:
+        start = time.monotonic()
+        end, count = start + seconds, 200 if FULL_SIZE else 10
+        with ThreadPoolExecutor(count) as clients:
+            statuses = list(itertools.chain.from_iterable(clients.map(call_on, range(count))))
+        lifetimes = (time.monotonic() - start) / server.lifetime
+    print(f"{len(statuses)} requests, and {len(server.asked)} fetches in {lifetimes:.1f} lifetimes")
+    assert set(statuses) == {200}
+    assert 2 <= len(server.asked) <= 2 * lifetimes + 1
+
+
+def test_a_new_secret_reaches_an_open_connection(lab):
+    server = lab.add(TokenServer())
+    api = lab.add(Api(server))
     pay = alias("pay", api, "key")
     with lab.serve(server.secret("shop/key"), pay) as proxy, connect_tls(proxy, "pay.shop.svc") as client:
         assert get(client, "pay.shop.svc").status == 200

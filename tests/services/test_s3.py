@@ -9,7 +9,7 @@ from tests.support.clients import SOURCES, connect_tls, curl, refusal
 from tests.support.example_aliases import example_aliases
 from tests.support.proxy import write_manifests
 from tests.support.remotes import Remote
-from tests.support.seaweed import Seaweed, s3_client
+from tests.support.s3 import Seaweed, s3_client
 from tests.support.services import reencrypt, service
 
 REAL, ALIAS = "https://s3.example.com", "https://objects.shop.svc"

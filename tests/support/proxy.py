@@ -151,6 +151,9 @@ class Proxy:
             "SC_PAGE_SIZE"
         )
 
+    def peak_bytes(self):
+        return int(Path(f"/proc/{self.process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) << 10
+
     def cpu_seconds(self):
         user, system = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
         return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")

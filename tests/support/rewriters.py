@@ -50,7 +50,7 @@ def chain_for(port=443, client_tls=True, remote_tls=True, credentials=None, poli
         alias.id, alias, Target(alias.id, host, port, host, remote_tls), None, credentials=credentials
     )
     dialled = ALIAS.decode(), 443 if client_tls else 80, client_tls
-    site = Site(Shared(facts, None, _ignore, {}), route, "shop", *dialled, checks_host=False)
+    site = Site(Shared(facts, None, None, _ignore, {}), route, "shop", *dialled, checks_host=False)
     return Chain(filters_for(site), Destination([route.target], True, None, bool), RequestStats())
 
 

@@ -1,10 +1,12 @@
 """Waiting for conditions, and doing two things at once."""
 
+import os
 import threading
 import time
 from concurrent.futures import Future
 
 # Only a failing test waits this long, so it can be generous to a busy machine.
+FULL_SIZE = bool(os.environ.get("EGRESS_TEST_FULL_SIZE"))  # a few tests then take minutes
 PATIENCE = 15
 
 

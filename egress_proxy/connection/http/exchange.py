@@ -2,11 +2,12 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from time import monotonic
-from typing import Protocol
+from typing import Any, Protocol
 
 from msgspec import Struct
 
 from egress_proxy.connection.http.codec.message import FixedFields, Request, Response
+from egress_proxy.connection.http.held_body import HeldBody
 from egress_proxy.connection.http.screen import BodyScreen, Keys
 from egress_proxy.connection.upstream.pool import Destination
 from egress_proxy.model.results import Outcome, Reason, Refusal, Result
@@ -24,7 +25,6 @@ class Wait(Struct):
     """The request is held while `step` runs in a fiber. Unless that replies, the next filter follows."""
 
     step: Callable[[], Awaitable[Reply | None]]
-    body_limit: int = 0  # if set, the body is read into the exchange first; a longer one gets 413
     rest: Sequence["OnRequest"] = ()
 
 
@@ -77,6 +77,9 @@ class Client(Protocol):
     record: Record
     would_deny: Reason | None  # the first thing that only `enforcement: report` let through
 
+    def hold_body(self, exchange: Any) -> HeldBody:
+        """Starts to read it, though it has no remote. Only for the step of a `Wait`."""
+
 
 class Exchange(Struct, eq=False, gc=False):
     chain: Chain
@@ -92,7 +95,7 @@ class Exchange(Struct, eq=False, gc=False):
     credentials: FixedFields | None = None  # which no trailer may contradict
     keys: Keys | None = None  # which the response must not hold
     screen: BodyScreen | None = None
-    body: bytes | None = None  # if a filter has waited for it, until it has left
+    body: HeldBody | None = None  # if a filter has asked for its hash, until it has left
     status: int = 0  # the one that the client was sent
     grpc: int | None = None
     ended: bool = False

@@ -5,6 +5,7 @@ once those ahead of it have been answered.
 """
 
 from collections.abc import Iterator
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -15,6 +16,7 @@ from egress_proxy.connection.http.codec.message import FieldNames
 from egress_proxy.connection.http.codec.replies import answer_for, http1_reply
 from egress_proxy.connection.http.codec.syntax import bad_request
 from egress_proxy.connection.http.exchange import Reply, Retry
+from egress_proxy.connection.http.held_body import HeldBody
 from egress_proxy.connection.http.http1_remote import Http1Exchange, Http1Remote
 from egress_proxy.connection.http.session import DRAIN_IDLE, MAX_DRAIN, UNPLANNED, Session
 from egress_proxy.connection.io.buffers import Bytes
@@ -79,7 +81,7 @@ class Http1(Session[Http1Exchange]):
     def _heed_fields(self, exchange: Http1Exchange, request: Http1Request, remote: Http1Remote) -> None:
         noted, requests = request.noted, self._requests
         if request.length:
-            requests.expect_body(request.length)
+            requests.expect_body(0 if exchange.body else request.length)
             requests.drops_trailer = exchange.credentials.has_name if exchange.credentials else None
             remote.spent = True  # if it does not read that, it will take it for the start of the next request
         if b"expect" in noted:
@@ -159,6 +161,20 @@ class Http1(Session[Http1Exchange]):
             self._current = Http1Exchange(self.chain, self, _UNREADABLE, None, self._target, monotonic())
             self._break_off(fault)
 
+    def hold_body(self, exchange: Http1Exchange) -> HeldBody:
+        requests, client = self._requests, self.flow.client
+        body = HeldBody(client, exchange.request.length)
+        if not body.too_long:
+            if b"expect" in exchange.request.noted:
+                self.flow.write(client, b"HTTP/1.1 100 Continue\r\n\r\n")
+            early, requests.partial = requests.partial, bytearray()
+            requests.expect_body(exchange.request.length)
+            requests.drops_trailer = bool  # all, since they could contradict the head
+            exchange.body, client.rewrite = body, partial(body.take_http1, requests)
+            body.take_http1(requests, bytes(early))
+            client.poller.due.append(self.flow.attend_soon)
+        return body
+
     def _finish(self) -> None:
         """A body that the client is sending still goes on, and whatever follows that is dropped."""
         requests, client = self._requests, self.flow.client
@@ -185,7 +201,12 @@ class Http1(Session[Http1Exchange]):
         if remote.unproven_since:
             self._timer = self.flow.poller.timers.start(reuse.SILENCE, self._on_silence)
         data = self._send(exchange, exchange.request, remote)
-        self.flow.write(remote.socket, data + self._requests.resume() if exchange.request.length else data)
+        if exchange.body:
+            data += exchange.body.wire
+            exchange.body, self.flow.client.rewrite = None, self._requests.feed
+        elif exchange.request.length:
+            data += self._requests.resume()
+        self.flow.write(remote.socket, data)
 
     def _adopt(self, upstream: Upstream) -> None:
         self.flow.attach(upstream.socket)
@@ -253,15 +274,19 @@ class Http1(Session[Http1Exchange]):
         """The connection stays open if the client wants that, and its next request can be found."""
         request, answer = exchange.request, answer_for(reply)
         closes = request.minor == b"0" or reuse.says_close(request.original) or self._winding_down
-        unsure = request.upgrades or b"expect" in request.noted or reply.result is Result.BAD_HTTP
+        may_keep_body = b"expect" in request.noted and not exchange.body
+        unsure = (
+            request.upgrades or may_keep_body or (reply.result is Result.BAD_HTTP and reply.status != 413)
+        )
         if closes or unsure or request.length > MAX_DRAIN or not (answer and reply.status):
             return self._break_off(reply)
         self.flow.write(self.flow.client, http1_reply(answer, close=False, to_head=request.method == b"HEAD"))
         self.fail(exchange, reply, answer.status)
         self._current = None
-        if request.length:
+        if request.length and not exchange.body:
             self._requests.expect_body(request.length)
             self._requests.resume()
+        if request.length:
             self._drainable, self.flow.client.rewrite = MAX_DRAIN, self._drain
             self._drain(b"")
 
@@ -339,7 +364,8 @@ class Http1(Session[Http1Exchange]):
 
     @property
     def held(self) -> int:
-        return len(self._requests.partial) + (self._remote.held if self._remote else 0)
+        body = len(self._current.body.wire) if self._current and self._current.body else 0
+        return body + len(self._requests.partial) + (self._remote.held if self._remote else 0)
 
     def _release(self, reset: bool) -> None:
         if self._remote:

@@ -10,6 +10,7 @@ from egress_proxy.connection.http.codec.http2_heads import as_request
 from egress_proxy.connection.http.codec.http2_streams import STREAM, Leg
 from egress_proxy.connection.http.codec.syntax import bad_request
 from egress_proxy.connection.http.exchange import Exchange, Reply, Retry
+from egress_proxy.connection.http.held_body import HeldBody
 from egress_proxy.connection.http.http2_client import WRONG_LENGTH, Http2Client
 from egress_proxy.connection.http.http2_remote import Http2Remote
 from egress_proxy.connection.http.session import UNPLANNED, Session, Verdict
@@ -85,6 +86,11 @@ class Http2(Session[Exchange]):
         super()._advance(exchange, verdict)
         if exchange.ended:
             self.client.take_unsent(exchange)
+
+    def hold_body(self, exchange: Exchange) -> HeldBody:
+        self.needs_attention = True
+        self.flow.poller.due.append(self.flow.attend_soon)
+        return self.client.hold_body(self.client.legs[exchange.stream])
 
     def _dispatch(self, exchange: Exchange) -> None:
         while not (remote := next((each for each in self._remotes if each.serves(exchange.target)), None)):

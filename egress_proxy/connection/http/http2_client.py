@@ -12,6 +12,7 @@ from egress_proxy.connection.http.codec.http2_streams import MAX_QUEUED, STREAM,
 from egress_proxy.connection.http.codec.replies import answer_for, http2_reply
 from egress_proxy.connection.http.codec.syntax import MAX_HEAD
 from egress_proxy.connection.http.exchange import Exchange, Reply
+from egress_proxy.connection.http.held_body import MAX_HELD, HeldBody
 from egress_proxy.connection.http.session import DRAIN_IDLE, MAX_DRAIN
 from egress_proxy.connection.io.timers import Pending
 from egress_proxy.connection.relay.flow import Flow
@@ -31,7 +32,7 @@ class Owner(Protocol):
 
 
 class Unsent(Struct):
-    """What has come of a request that has no remote yet. It gets no more than its first window."""
+    """What has come of a request that has no remote yet. Unless it is held, it gets only its first window."""
 
     head_size: int
     body: bytearray
@@ -80,6 +81,7 @@ class Http2Client(Peer):
             far.peer.send_headers(far, block.encoded, h2.END_STREAM)
         elif unsent := self.unsent.get(near.exchange):
             unsent.trailers = block
+            self._add_to_held(near, b"", h2.END_STREAM)
             self._count_unsent(near, block.size)
         elif near in self.draining:
             self._drain(near, h2.END_STREAM)
@@ -93,12 +95,14 @@ class Http2Client(Peer):
             far.peer.send_data(far, data, end)
         elif unsent := self.unsent.get(near.exchange):
             unsent.body += data
+            self._add_to_held(near, data, end)
             self._count_unsent(near, len(data))
         elif near in self.draining:
             self._drain(near, end)
 
     def on_reset(self, near: Leg, code: int, fault: str | None) -> None:
         self.draining.pop(near, None)
+        self._add_to_held(near, b"", h2.END_STREAM)  # which ends the filter's wait
         self.cut_loose(near, code if code and not fault else h2.CANCEL)
         if fault:
             self._owner.fail(near.exchange, Outcome(Result.BAD_HTTP, fault))
@@ -124,10 +128,23 @@ class Http2Client(Peer):
         self.unsent[near.exchange], self._owner.needs_attention = Unsent(size, bytearray()), True
         self._count_unsent(near, size)
 
+    def hold_body(self, near: Leg) -> HeldBody:
+        early = bytes(self.unsent[near.exchange].body)
+        body = near.exchange.body = HeldBody(self._owner.flow.client, len(early) + (near.expected or 0))
+        self._add_to_held(near, early, not near.receiving)
+        return body
+
+    def _add_to_held(self, near: Leg, data: bytes, end: int) -> None:
+        if body := near.exchange.body:
+            body.add(data, bool(end))
+            self.grant(self.granted + len(data))
+            if not (body.too_long or end):
+                self.grant_stream(near, 4 * h2.WINDOW)
+
     def _count_unsent(self, near: Leg, size: int) -> None:
         """To stop reading instead would hold up the streams that have a remote."""
         self.unsent_size += size
-        if self.unsent_size > MAX_QUEUED or len(self.legs) > MAX_STREAMS:
+        if self.unsent_size > MAX_QUEUED + MAX_HELD or len(self.legs) > MAX_STREAMS:
             self.refuse(near.exchange)
 
     def take_unsent(self, exchange: Exchange) -> Unsent | None:
@@ -140,8 +157,9 @@ class Http2Client(Peer):
         """Its head has left."""
         if (unsent := self.take_unsent(near.exchange)) and far.sending:
             end = not (near.receiving or unsent.trailers)
-            if unsent.body or end:
-                far.peer.send_data(far, bytes(unsent.body), end)
+            body, size = memoryview(unsent.body), h2.FRAME_SIZE
+            for at in range(0, len(body) or end, size):
+                far.peer.send_data(far, bytes(body[at : at + size]), end and at + size >= len(body))
             if unsent.trailers:
                 self._pass_trailers(near, unsent.trailers)
             far.peer.flush(far)
@@ -151,6 +169,7 @@ class Http2Client(Peer):
     def refuse(self, exchange: Exchange) -> None:
         """No remote has acted on it, so the client may send it again. Above the ceiling, GOAWAY says so."""
         if near := self.legs.get(exchange.stream):
+            self._add_to_held(near, b"", h2.END_STREAM)
             self.cut_loose(near)
             if near.id <= self.ceiling:
                 self.cancel(near, h2.REFUSED_STREAM)

@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 
 from egress_proxy.connection.http.codec.message import Request
 from egress_proxy.connection.http.exchange import Chain, Exchange, Reply, Retry, Wait
+from egress_proxy.connection.http.held_body import HeldBody
 from egress_proxy.connection.io.fibers import Fiber
 from egress_proxy.connection.io.socket import Socket
 from egress_proxy.connection.relay.ending import Cause
@@ -78,6 +79,9 @@ class Session(Rewriter, Generic[E]):
     @abstractmethod
     def abandon(self, exchange: E, verdict: Reply | Retry) -> None:
         """It has left, and the remote's response is no longer wanted."""
+
+    @abstractmethod
+    def hold_body(self, exchange: E) -> HeldBody: ...
 
     @abstractmethod
     def unfinished(self) -> Iterable[E]: ...

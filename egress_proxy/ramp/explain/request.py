@@ -1,6 +1,7 @@
 """Puts a request through the ramp's own filters, and does not send it."""
 
 from dataclasses import dataclass
+from typing import NoReturn
 
 import trio
 
@@ -23,6 +24,9 @@ from egress_proxy.report.totals import Totals
 class _Client:
     record: Record
     would_deny: Reason | None = None
+
+    def hold_body(self, exchange: Exchange) -> NoReturn:
+        raise AssertionError("explain's request has no body")
 
 
 async def request_step(

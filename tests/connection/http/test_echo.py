@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from egress_proxy.connection.http import screen
 from egress_proxy.connection.http.http2 import Http2
 from egress_proxy.model.results import Result
-from egress_proxy.model.secrets.credentials import BASIC_AUTH, parse_credentials
+from egress_proxy.model.secrets.kinds import BASIC_AUTH, parse_credentials
 from tests.connection.http.test_http1 import GET
 from tests.support.rewriters import ALIAS, Relayed, chain_for
 

@@ -12,15 +12,11 @@ from egress_proxy.connection.http.codec.syntax import bad_request
 from egress_proxy.connection.http.exchange import Exchange, Wait
 from egress_proxy.connection.http.filters.keys import sigv4
 from egress_proxy.connection.http.filters.keys.base import Hosts, KeyFilter, set_fields
-from egress_proxy.connection.io.fibers import take_turn
 from egress_proxy.model.results import Refusal, Result
 from egress_proxy.model.secrets.credentials import Credentials
 
-MAX_HASHED = 16 << 20  # bytes of a body that is held to be hashed
-HASHED_AT_ONCE = 256 << 10  # about what a tenant's step may cost
-
 _HASH, _DATE, _TOKEN = b"x-amz-content-sha256", b"x-amz-date", b"x-amz-security-token"
-_CLIENTS_TOKEN = FieldNames([_TOKEN])
+_CLIENTS_TOKEN, _EXPECT = FieldNames([_TOKEN]), FieldNames([b"expect"])
 _OF_NOTHING = sha256().hexdigest().encode()
 _STATED = re.compile(rb"[0-9a-fA-F]{64}|UNSIGNED-PAYLOAD|STREAMING-UNSIGNED-PAYLOAD-TRAILER").fullmatch
 _SCOPE = re.compile(rb"Credential=[^/,\s]*+/[0-9]{8}/([-\w]{0,64})/([-\w.]{1,64})/aws4_request").search
@@ -67,9 +63,7 @@ class AwsSignature(KeyFilter):
                 )
             return sign(stated, True)
         if request.has_body:
-            return Wait(
-                partial(_hash_and_sign, exchange, partial(sign, in_head=service in sigv4.S3)), MAX_HASHED
-            )
+            return Wait(partial(_hash_and_sign, exchange, partial(sign, in_head=service in sigv4.S3)))
         return sign(_OF_NOTHING, service in sigv4.S3)
 
     def _sign(self, exchange: Exchange, region: bytes, service: bytes, payload: bytes, in_head: bool) -> None:
@@ -100,11 +94,10 @@ class AwsSignature(KeyFilter):
 
 
 async def _hash_and_sign(exchange: Exchange, sign: Callable[[bytes], None]) -> None:
-    digest, body = sha256(), memoryview(exchange.body or b"")
-    for at in range(0, len(body), HASHED_AT_ONCE):
-        digest.update(body[at : at + HASHED_AT_ONCE])
-        await take_turn()
-    sign(digest.hexdigest().encode())
+    if not exchange.ended:
+        digest = await (exchange.body or exchange.client.hold_body(exchange)).hash()
+        exchange.request.edit(_EXPECT, lambda *_: None)  # the client has had its 100
+        sign(digest)
 
 
 def _take_presigning(request: Request) -> bytes:

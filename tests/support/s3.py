@@ -1,4 +1,4 @@
-"""A real S3 server on loopback, which checks signatures, and boto3 clients that reach it by a proxy."""
+"""Real S3 servers on loopback, which check signatures, and boto3 clients that reach them by a proxy."""
 
 import json
 import os
@@ -82,8 +82,38 @@ class Seaweed:
             return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
 
+class Minio:
+    """Speaks TLS on `port`, as remote.test."""
+
+    def __init__(self, folder, secret):
+        (certs := folder / "certs").mkdir(parents=True)
+        leaf = PUBLIC_CA.issue_cert("remote.test")
+        leaf.cert_chain_pems[0].write_to_path(certs / "public.crt")
+        leaf.private_key_pem.write_to_path(certs / "private.key")
+        [self.port] = _free_ports(1)
+        settings = {"ROOT_USER": KEY, "ROOT_PASSWORD": secret, "BROWSER": "off", "UPDATE": "off"}
+        self._process = subprocess.Popen(
+            [
+                need("minio"),
+                "server",
+                "--quiet",
+                f"--address=127.0.0.1:{self.port}",
+                "--certs-dir=certs",
+                "data",
+            ],
+            cwd=folder,
+            env=environment(
+                {"HOME": str(folder)} | {f"MINIO_{name}": each for name, each in settings.items()}
+            ),
+        )
+
+    def close(self):
+        self._process.kill()
+        self._process.wait()
+
+
 @contextmanager
-def s3_client(proxy, endpoint, style="path", secret=SECRET):
+def s3_client(proxy, endpoint, style="path", secret=SECRET, service="s3", key=KEY):
     """boto3, as if DNS led every name to the proxy. It sees none of this user's AWS settings."""
     import boto3
     from botocore.config import Config
@@ -101,14 +131,14 @@ def s3_client(proxy, endpoint, style="path", secret=SECRET):
         patch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)
         patch.setattr("urllib3.util.connection.create_connection", to_the_proxy)
         config = Config(
-            signature_version="s3v4",
+            signature_version="s3v4" if service == "s3" else "v4",
             s3={"addressing_style": style},
             retries={"total_max_attempts": 1},
             read_timeout=PATIENCE,
             proxies={},
         )
-        session = boto3.Session(KEY, secret, region_name="us-east-1")
-        client = session.client("s3", endpoint_url=endpoint, verify=str(roots(proxy)), config=config)
+        session = boto3.Session(key, secret, region_name="us-east-1")
+        client = session.client(service, endpoint_url=endpoint, verify=str(roots(proxy)), config=config)
         client.source = source
         try:
             yield client

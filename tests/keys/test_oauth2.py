@@ -154,7 +154,7 @@ def test_the_server_is_judged_as_any_remote_is(proxy, api, name, host, words):
         "token_failed",
         True,
         [],
-    ), line
+    ), line["detail"]
 
 
 def test_a_slow_server_holds_up_only_its_own_alias_and_recovers(proxy, server, api, name):

@@ -53,7 +53,7 @@ def test_annotations_on_a_service_and_a_pod():
 def test_annotations_on_a_secret():
     secret = {"metadata": {"annotations": {"egress-proxy/unknown": ""}}}
     refusal = digest_secret(None, secret).credentials.cause
-    taken = re.split(", | and ", refusal.partition("takes only ")[2])
+    taken = re.split(", | and ", refusal.partition("a Secret takes ")[2])
     assert names(section("annotations", "On a Secret")) == sorted(taken)
 
 

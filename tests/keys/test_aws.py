@@ -9,7 +9,7 @@ import pytest
 from botocore import auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
-from botocore.exceptions import ClientError, ConnectionClosedError
+from botocore.exceptions import ClientError
 
 from tests.support.clients import connect, curl
 from tests.support.messages import read_message, request, response
@@ -61,7 +61,7 @@ def proxy(lab, recorder):
     )
 
     def made_bucket():
-        with suppress(ClientError, ConnectionClosedError), client(proxy) as s3:
+        with suppress(ClientError), client(proxy) as s3:
             return s3.create_bucket(Bucket="photos")
 
     wait_for(made_bucket, "MinIO", timeout=4 * PATIENCE)

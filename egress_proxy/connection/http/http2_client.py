@@ -5,7 +5,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from egress_proxy.connection.http.codec import http2_framing as h2
-from egress_proxy.connection.http.codec.header_fields import Block
+from egress_proxy.connection.http.codec.header_fields import Block, encode
 from egress_proxy.connection.http.codec.http2_heads import are_trailers, request_decoder, without
 from egress_proxy.connection.http.codec.http2_peer import FIRST_LIMIT, MAX_STREAMS, Peer
 from egress_proxy.connection.http.codec.http2_streams import MAX_QUEUED, STREAM, Leg
@@ -42,7 +42,7 @@ class Unsent(Struct):
 class Http2Client(Peer):
     preface = h2.PREFACE
     ceiling = h2.LAST_STREAM  # the last stream that our GOAWAY names
-    unsent_size = 0
+    unsent_size = _drained = 0
     _timer: Pending | None = None
 
     def __init__(self, owner: Owner, extended_connect: bool) -> None:
@@ -98,6 +98,7 @@ class Http2Client(Peer):
             self._add_to_held(near, data, end)
             self._count_unsent(near, len(data))
         elif near in self.draining:
+            self._drained += len(data)
             self._drain(near, end)
 
     def on_reset(self, near: Leg, code: int, fault: str | None) -> None:
@@ -131,6 +132,8 @@ class Http2Client(Peer):
     def hold_body(self, near: Leg) -> HeldBody:
         early = bytes(self.unsent[near.exchange].body)
         body = near.exchange.body = HeldBody(self._owner.flow.client, len(early) + (near.expected or 0))
+        if b"expect" in near.exchange.request.noted and not body.too_long:
+            self.send_headers(near, encode([(b":status", b"100")]), 0)
         self._add_to_held(near, early, not near.receiving)
         return body
 
@@ -180,7 +183,7 @@ class Http2Client(Peer):
         """curl 7.88 loses a response that comes with a reset, and hangs after an early one without."""
         request = near.exchange.request
         sized = near.expected is not None and near.expected <= MAX_DRAIN
-        uploading = near.receiving and sized and b"expect" not in request.noted
+        uploading = near.receiving and (sized or near.exchange.body) and b"expect" not in request.noted
         request.forget()
         if uploading:
             self.draining[near] = reply
@@ -211,12 +214,18 @@ class Http2Client(Peer):
             near.receiving = False
             self.answer(near, self.draining.pop(near))
         self.grant_stream(near, 4 * h2.WINDOW)
-        if self.draining:
+        if not self.draining or self._drained > MAX_DRAIN:
+            self._drained = 0
+            self._answer_drained()
+        else:
             self._timer = self._owner.flow.poller.timers.start(DRAIN_IDLE, self._stop_draining)
 
-    def _stop_draining(self) -> None:
+    def _answer_drained(self) -> None:
         while self.draining:
             self.answer(*self.draining.popitem())
+
+    def _stop_draining(self) -> None:
+        self._answer_drained()
         self._owner.needs_attention = True
         self._owner.flow.attend_soon()
 

@@ -41,7 +41,7 @@ def proxy(lab, server, api):
         "impostor": {"token_url": server.url.replace("auth.", "a.b.")},
         "inside": {"token_url": server.url.replace("auth.", "inside.")},
     }
-    lab.dns.records = {"inside.remote.test": ["127.9.9.9"]} | lab.dns.records
+    lab.dns.records["inside.remote.test"] = ["127.9.9.9"]
     return lab.serve(
         server.secret("shop/usual"),
         *(alias(f"fresh-{number}", api, "usual") for number in range(30)),

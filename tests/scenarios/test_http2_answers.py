@@ -43,7 +43,8 @@ def proxy(lab, remotes):
 
     policy = write_manifests(lab.folder / "policy.yaml", {"logRequests": True})
     aliases = *map(alias, ["pay", "spared", "shut"]), alias("limited", rate_limit="1/h")
-    return lab.serve(*aliases, alias("dead", lab.add(DeadPort()).port), flags=["--policy", policy])
+    dead, any_age = alias("dead", lab.add(DeadPort()).port), {"connection.upstream.spares.SAFE_AGE": 60}
+    return lab.serve(*aliases, dead, flags=["--policy", policy], constants=any_age)
 
 
 class Client(H2Peer):

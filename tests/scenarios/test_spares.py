@@ -1,5 +1,8 @@
 """Connections that the ramp dials ahead, so that a request which no used one may take does not wait."""
 
+import threading
+import time
+
 import pytest
 
 from tests.support.clients import connect, connect_tls
@@ -18,7 +21,9 @@ def site(lab):
 
 
 def serve(lab, site, **annotations):
-    return lab.serve(reencrypt("shop/pay", {443: site.port, 80: site.port}, **annotations))
+    """A spare of any age will do, or a busy machine would decide which is taken."""
+    alias = reencrypt("shop/pay", {443: site.port, 80: site.port}, **annotations)
+    return lab.serve(alias, constants={"connection.upstream.spares.SAFE_AGE": 60})
 
 
 def post(proxy, site, port=443):
@@ -83,3 +88,45 @@ def test_one_is_not_taken_after_an_edit_of_its_target(lab, site):
         write_manifests(proxy.folder / "aliases.yaml", edited)
         proxy.wait_for_event("aliases loaded", 2)
         assert post(proxy, site).sni == "other.remote.test"
+
+
+class Impatient(HttpRemote):
+    """It gives a first request a second. Its close is slow to arrive, as from far away."""
+
+    def handle(self, stream):
+        if stream.has_bytes(1):
+            return super().handle(stream)
+        time.sleep(1)
+        stream.close()
+
+
+def test_none_is_taken_at_an_age_that_its_remote_has_not_been_seen_to_allow(lab):
+    site = lab.add(Impatient(alpn=["http/1.1"]))
+    with lab.serve(reencrypt("shop/pay", {443: site.port})) as proxy:
+        spare = make_spare(proxy, site)
+        time.sleep(1.2)
+        assert post(proxy, site) is not spare
+
+
+class Stalling(HttpRemote):
+    """Its third handshake waits for `go`."""
+
+    def __init__(self):
+        self.go = threading.Event()
+        super().__init__(alpn=["http/1.1"])
+
+    def _serve(self, stream):
+        if self.connections.index(stream) == 2:
+            self.go.wait()
+        super()._serve(stream)
+
+
+def test_one_that_is_on_its_way_is_not_claimed_after_an_edit_of_how_it_is_secured(lab):
+    site = lab.add(Stalling())
+    lab.callback(site.go.set)
+    with serve(lab, site) as proxy:
+        spare = make_spare(proxy, site)
+        edited = reencrypt("shop/pay", {443: site.port}, remote_tls="legacy")
+        write_manifests(proxy.folder / "aliases.yaml", edited)
+        proxy.wait_for_event("aliases loaded", 2)
+        assert post(proxy, site) is not spare

@@ -9,6 +9,7 @@ from egress_proxy.connection.io.poller import Poller
 from egress_proxy.connection.io.portable import EPOLLIN
 from egress_proxy.connection.io.socket import Socket
 from egress_proxy.connection.upstream.connect import Connector, Upstream
+from egress_proxy.connection.upstream.spares import Demand
 
 MAX_IDLE = 512  # in one worker; each holds some 60 KiB of TLS
 MAX_PER_CALLER = 128  # so that one namespace cannot push out every other's
@@ -25,10 +26,17 @@ class Idle(Struct, eq=False):
     upstream: Upstream
     still_routed: Callable[[], bool]
     expires: float
+    demand: Demand | None = None  # that it is a spare for
+    dialled: float = 0.0  # when a spare's dial began
 
     def ready(self, source: Socket, events: int) -> None:
         if not self.is_sound():
+            self.report(still_open=False)
             self.shelf.retire(self)
+
+    def report(self, still_open: bool) -> None:
+        if self.demand:
+            self.demand.note_unused(monotonic() - self.upstream.opened, still_open)
 
     def crash(self, error: Exception) -> None:
         self.shelf.retire(self)
@@ -108,6 +116,8 @@ class IdleConnections:
 
     def _sweep(self) -> None:
         now = monotonic()
+        for idle in self.all:
+            idle.report(still_open=True)
         self.retire_all(lambda idle: idle.expires <= now)
         self._sweeping = bool(self.all)
         if self._sweeping:

@@ -1,6 +1,5 @@
 """Hands out a remote for a request: a connection that another client used, a spare one, or a new one."""
 
-from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -53,7 +52,6 @@ class Habits:
 
     def __init__(self, workers: int) -> None:
         self.demand = spares.Demand(workers)
-        self.coming = {H2: deque[Signal](), HTTP1: deque[Signal]()}  # spares on their way, and unclaimed
         self.protocol: str | None = None  # its choice, when it is offered both
         self.protocol_until = 0.0
         self.extended_connect = False
@@ -63,6 +61,7 @@ class Pool:
     def __init__(self, connector: Connector, failover: Failover, idle: IdleConnections, workers: int) -> None:
         self.connector, self.failover, self.idle, self._workers = connector, failover, idle, workers
         self._habits: dict[Hashable, Habits] = {}
+        self._coming: dict[tuple[Target, str], list[Signal]] = {}  # spares on their way, and unclaimed
 
     def habits(self, target: Target) -> Habits:
         key = target[:4]  # less its keys, which must not outlive their Secret
@@ -105,6 +104,8 @@ class Pool:
             upstream = idle.upstream
             if upstream.owner and upstream.owner != who.identity:
                 continue
+            if idle.demand and monotonic() - idle.dialled > idle.demand.safe_age:
+                continue  # it stays, to show how long the remote waits
             if not (allowed := self.connector.addresses.known(upstream.target)):
                 return None
             routed = idle.still_routed is where.still_routed or idle.still_routed()
@@ -127,8 +128,8 @@ class Pool:
                 await finish_batch()  # the client before this one may have left in this same turn
             if upstream := self.take(where, who, target, used):
                 return upstream
-            coming = self.habits(target).coming[who.protocol]
-            spare: Upstream | None = await wait(coming.popleft()) if coming else None
+            coming = self._coming.get((target, who.protocol))
+            spare: Upstream | None = await wait(coming.pop(0)) if coming else None
             if spare:
                 spare.socket.tenant = who.client.tenant
                 self._follow_demand(where, who, target, took_spare=True, waited=True)
@@ -154,7 +155,7 @@ class Pool:
         if where.pooled and not self.idle.closed:
             habits, client = self.habits(target), who.client
             for _ in range(habits.demand.note(monotonic(), took_spare, waited)):
-                habits.coming[who.protocol].append(signal := Signal(client.poller))
+                self._coming.setdefault((target, who.protocol), []).append(signal := Signal(client.poller))
                 spare = self._dial_spare(where, who.protocol, client.tenant.name, target, signal)
                 client.poller.due.append(partial(Fiber(client.poller, client.tenant).start, spare))
 
@@ -162,28 +163,30 @@ class Pool:
         self, where: Destination, protocol: str, caller: str, target: Target, signal: Signal
     ) -> None:
         """A request that has claimed it waits for `signal`, and dials for itself if this fails."""
-        upstream = None
+        upstream, key, began = None, (target, protocol), monotonic()
         try:
             with suppress(Refusal):
                 upstream = await self.failover.connect([target], partial(self._dial, protocol, None))
         finally:
-            with suppress(ValueError):
-                self.habits(target).coming[protocol].remove(signal)
+            if others := [each for each in self._coming.pop(key, ()) if each is not signal]:
+                self._coming[key] = others
             claimed = isinstance(signal.waiter, Fiber) and not signal.waiter.cancelled
             if upstream and not claimed:
-                self._keep_unused(where, caller, upstream, protocol, protocol)
+                idle = self._unused(where, caller, upstream, protocol, protocol)
+                idle.demand, idle.dialled = self.habits(target).demand, began
+                self.idle.put(idle)
             signal.send(upstream if claimed else None)
 
     def reserve(self, where: Destination, who: Borrower, upstream: Upstream) -> None:
         """It is kept as a spare is, for that client alone."""
         who.ticket = object()
-        self._keep_unused(where, who.client.tenant.name, upstream, who.protocol, who.ticket)
+        self.idle.put(self._unused(where, who.client.tenant.name, upstream, who.protocol, who.ticket))
 
-    def _keep_unused(
+    def _unused(
         self, where: Destination, caller: str, upstream: Upstream, protocol: str, key: Hashable
-    ) -> None:
+    ) -> Idle:
         upstream.alpn, expires = protocol, monotonic() + spares.LIFETIME
-        self.idle.put(Idle(self.idle, (upstream.target, key), caller, upstream, where.still_routed, expires))
+        return Idle(self.idle, (upstream.target, key), caller, upstream, where.still_routed, expires)
 
     def give_back(self, where: Destination, who: Borrower, upstream: Upstream, timeout: int | None) -> None:
         """It is at rest, and safe for another client of the same caller. `timeout` is its remote's."""

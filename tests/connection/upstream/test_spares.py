@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from egress_proxy.connection.upstream.spares import LIFETIME, Demand
+from egress_proxy.connection.upstream.spares import LIFETIME, SAFE_AGE, Demand
 
 gaps = st.sampled_from([0.0, 0.001, 0.05, 1.0, LIFETIME - 0.01, LIFETIME + 0.01, 60.0])
 bursts = st.lists(st.tuples(gaps, st.integers(1, 60), st.integers(0, 3)), max_size=30)
@@ -58,3 +58,13 @@ def test_clients_that_come_seldom_cause_none():
     for number in range(100):
         worker.serve(number * (LIFETIME + 1))
     assert worker.dialled == 100
+
+
+def test_the_safe_age_stays_under_what_the_remote_has_been_seen_to_allow():
+    demand = Demand(1)
+    demand.note_unused(0.25, still_open=True)
+    assert demand.safe_age == SAFE_AGE < 1
+    demand.note_unused(3, still_open=True)
+    assert 2.5 < demand.safe_age < 3
+    demand.note_unused(0.5, still_open=False)
+    assert demand.safe_age == 0.25

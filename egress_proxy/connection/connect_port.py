@@ -55,7 +55,8 @@ async def serve_connect(connection: Connection) -> Outcome | None:
         if not is_address(host):
             raise Refusal(Result.DENIED, f"the SNI inside the tunnel is {quote(opening.name)}, another host")
         host = connection.record.sni = opening.name  # gRPC resolves the name itself
-    opening.name, connection.plan, connection.record.alias = host, None, None
+    opening.name, connection.plan = host, None
+    connection.record.alias = connection.record.remote = None
     targets = connection.plan_for(host, opening.wire).targets
     if (upstream := connection.upstream) and upstream.target not in targets:  # nothing has been relayed yet
         worker.connector.close(upstream)

@@ -10,7 +10,6 @@ import msgspec
 
 from egress_proxy.model.names import LABEL, is_address, is_local_name, parse_host
 from egress_proxy.model.results import Result
-from egress_proxy.model.routing.other_hosts import NO_ALIAS
 
 MAX_LINE = 1 << 16  # bytes; no access line comes near it
 MAX_HOSTS = 10_000
@@ -20,10 +19,11 @@ _HOPELESS = (Result.DENIED, Result.ADDRESS_DENIED, Result.DNS_FAILED)
 
 
 class _Line(msgspec.Struct):
+    """Only a host that `otherHosts` let through has a remote and no alias."""
+
     remote: str
     caller_namespace: str
-    detail: str
-    alias: None = None
+    alias: None
     result: str = ""
 
 
@@ -35,10 +35,10 @@ class Suggestions:
 
     def read(self, file: BinaryIO) -> None:
         """`kubectl logs` may put a prefix or a time ahead of each line."""
-        decode, wanted = msgspec.json.Decoder(_Line).decode, NO_ALIAS.encode()
+        decode = msgspec.json.Decoder(_Line).decode
         while text := file.readline(MAX_LINE):
             self.access_lines += b'"result"' in text
-            if wanted in text:
+            if b'"remote"' in text:
                 try:
                     self._add(decode(text[text.index(b"{") :]))
                 except (ValueError, RecursionError, msgspec.MsgspecError):
@@ -47,7 +47,7 @@ class Suggestions:
     def _add(self, line: _Line) -> None:
         host, _, port = line.remote.rpartition(":")
         host, number = parse_host(host), int(port)
-        if NO_ALIAS not in line.detail or line.result in _HOPELESS or not 0 < number < 65536:
+        if line.result in _HOPELESS or not 0 < number < 65536:
             return
         if not LABEL.fullmatch(line.caller_namespace) or (is_local_name(host, ()) and not is_address(host)):
             return

@@ -10,7 +10,6 @@ import pytest
 import trustme
 
 from egress_proxy.cli import cli
-from egress_proxy.report.suggestions import NO_ALIAS
 from tests.support.proxy import environment, write_manifests
 from tests.support.remotes import ALIAS_NAMES, OWN_NAMES, DeadPort, HttpRemote
 from tests.support.services import reencrypt, service, tls_secret
@@ -76,7 +75,7 @@ def test_a_cluster_is_dialled(laptop, lab):
 
 
 def test_suggest(laptop, tmp_path):
-    line = {"result": "ok", "detail": NO_ALIAS, "caller_namespace": "shop", "remote": "api.remote.test:443"}
+    line = {"result": "ok", "alias": None, "caller_namespace": "shop", "remote": "api.remote.test:443"}
     (log := tmp_path / "access.log").write_text(json.dumps(line) + "\n")
     status, printed, errors = laptop("suggest", log)
     assert (status, "api.remote.test" in printed, errors) == (0, True, "")

@@ -23,7 +23,6 @@ from tests.support.tenants import CALLERS
 def line(remote, namespace="shop", **fields):
     record = {
         "result": "ok",
-        "detail": "no alias",
         "alias": None,
         "remote": remote,
         "caller_namespace": namespace,
@@ -67,8 +66,8 @@ def test_one_service_for_each_namespace_and_host(tmp_path, encoding):
         line("b.test:443", alias="shop/b"),
         line("c.test:443", result="address_denied"),
         line(None, result="unknown_alias", detail="no alias is named 'd.test'"),
-        "no alias {\n",
-        "no alias " + '{"a":' * 100_000 + "\n",
+        '"remote" {\n',
+        '"remote" ' + '{"a":' * 100_000 + "\n",
         line("e.test:443")[:-9],
     ]
     services, _ = suggested(tmp_path, "".join(text), encoding)

@@ -95,6 +95,17 @@ def test_a_remote_that_cannot_be_reached_is_a_502_with_its_cause(
     assert (done.stdout, proxy.logged(done)["result"]) == (f"egress-proxy: {cause}\n502", result)
 
 
+def test_a_remote_that_was_down_at_the_handshake_is_dialled_for_a_later_request(lab):
+    port = (down := DeadPort()).port
+    proxy = lab.serve(reencrypt("shop/pay", {443: port}, allow_requests="GET /"))
+    with proxy, connect_tls(proxy, PAY, alpn=["h2", "http/1.1"]) as client:
+        client.send(request(PAY, line="GET /admin HTTP/1.1"))
+        assert read_message(client).status == 403
+        down.close()
+        lab.add(HttpRemote(address=("127.0.0.1", port)))
+        assert get(client, PAY).status == 200
+
+
 @every_way
 def test_refusals_cost_the_remote_nothing(proxy, site, scheme, version):
     def status():

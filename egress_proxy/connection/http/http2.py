@@ -21,8 +21,11 @@ from egress_proxy.connection.upstream.connect import Upstream
 from egress_proxy.connection.upstream.pool import H2, NoHttp2
 from egress_proxy.model.results import Outcome, Refusal, Result
 
+MAX_TURNED_AWAY = 2  # new connections in a row that take no request; one may meet a reload
+
 _NO_BODY = bad_request(WRONG_LENGTH).outcome
 _REMOTE_LEFT = Outcome(Result.RESET, "the remote closed the connection", status=502)
+_TURNED_AWAY = Outcome(Result.CONNECT_FAILED, "the remote ends each connection before its first request")
 _TRY_HTTP1 = Outcome(Result.RESET, "a stream was refused, for the client to send again")
 
 
@@ -30,6 +33,7 @@ class Http2(Session[Exchange]):
     protocol = H2
     keeps_remote = False
     _current: Http2Remote | None = None  # the newest, to which the relay takes `_up`'s output
+    _turned_away = 0
 
     def __init__(self, *arguments: Any, speaks_http1: bool, extended_connect: bool) -> None:
         """`speaks_http1`: the client offered that too. `extended_connect` is what it is told at first."""
@@ -94,12 +98,15 @@ class Http2(Session[Exchange]):
 
     def _dispatch(self, exchange: Exchange) -> None:
         while not (remote := next((each for each in self._remotes if each.serves(exchange.target)), None)):
+            if self._turned_away > MAX_TURNED_AWAY:
+                self.wind_down()
+                return self._reply(exchange, _TURNED_AWAY)
             if not self._find_remote(exchange):
                 return
         self._ready_for = None
         if len(remote.legs) >= remote.limit:
             return remote.crowded.append(exchange)
-        near = self.client.legs[exchange.stream]
+        near, self._turned_away = self.client.legs[exchange.stream], 0
         self.client.send_unsent(near, remote.open(near))
         if remote is self._current and not remote.crowded and self.client.ceiling == h2.LAST_STREAM:
             self._ready_for = exchange.target
@@ -170,6 +177,8 @@ class Http2(Session[Exchange]):
 
     def _retire(self, remote: Http2Remote) -> None:
         """It gets no new stream."""
+        if remote.last < 0 and not remote.retired and (self._dialling or remote.crowded):
+            self._turned_away += 1
         remote.retired, self._ready_for, self.needs_attention = True, None, True
         while remote.crowded:
             self._pending.append((remote.crowded.popleft(), None))

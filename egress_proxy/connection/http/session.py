@@ -142,7 +142,7 @@ class Session(Rewriter, Generic[E]):
     def _find_remote(self, exchange: E, may_be_used: bool = False) -> Upstream | None:
         """One that the pool has at hand. Otherwise the request is advanced again when a dial has ended."""
         where, target = exchange.chain.destination, exchange.target
-        if self.unreachable:
+        if self.unreachable and self.record.requests == 1:
             self._reply(exchange, self.unreachable)
         elif upstream := self._pool.take(where, self._who, target, may_be_used and where.pooled):
             self._attach(upstream)

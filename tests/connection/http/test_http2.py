@@ -343,6 +343,22 @@ def test_a_spare_that_has_sent_goaway_is_passed_over(monkeypatch):
     assert (decoded(http.client.take_sent()), http.flow.remotes) == ([], (http.remotes[1],))
 
 
+def test_a_remote_that_greets_every_connection_with_goaway_is_not_dialled_for_ever():
+    http = greeted()
+    pool, take = http.session._pool, http.session._pool.take
+
+    async def dial(targets, _):
+        assert len(http.remotes) < 10
+        return replace(
+            take(None, None, targets[0], False), greeting=setting() + f.GoAwayFrame(0, 0).serialize()
+        )
+
+    pool.take, pool.obtain, pool.failover.connect = lambda *_: None, dial, dial
+    http.read(http.client, headers(request()))
+    [head] = [each for each in decoded(http.client.take_sent()) if isinstance(each, tuple)]
+    assert (head[2][0], len(http.remotes)) == ((b":status", b"502"), 3)
+
+
 def test_a_response_that_waits_for_a_window_outlives_its_remote():
     http = asked()
     http.up(setting(INITIAL_WINDOW_SIZE=0) + data(1, b"", True))

@@ -76,7 +76,7 @@ class Tokens:
         if not (held := self._held.get(grant)):
             return
         try:
-            token = held.token = await self._source(grant, held.rejected)
+            token = held.token = await self._ask(grant, held.rejected)
             held.failure, held.rejected, held.pause, held.renew_at = None, None, FIRST_PAUSE, token.renew_at
         except Refusal as refusal:
             if not held.failure:
@@ -84,13 +84,23 @@ class Tokens:
             held.failure, held.renew_at = refusal.detached(), monotonic() + held.pause
             held.pause = min(2 * held.pause, LONGEST_PAUSE)
 
+    async def _ask(self, grant: Grant, rejected: bytes | None) -> Token:
+        """A fault of ours costs one alias its token, and does not end the process."""
+        try:
+            return await self._source(grant, rejected)
+        except Refusal:
+            raise
+        except Exception as error:  # its words could hold the key
+            raise failed(grant, f"was not asked, because of an internal {type(error).__name__}") from None
+
     async def _keep_fresh(self, grant: Grant, held: Held) -> None:
         with held.renewing:
             while monotonic() < held.used_at + UNUSED and self._is_wanted(grant):
                 if held.renew_at <= monotonic():
                     await self._fetching.get(grant)
                 await trio.sleep(max(held.renew_at - monotonic(), FIRST_PAUSE / 5))
-            del self._held[grant]
+            if self._held.get(grant) is held:  # `review` may have come before this task's first step
+                del self._held[grant]
 
     def _is_wanted(self, grant: Grant) -> bool:
         facts, server = self._facts, grant.server

@@ -19,7 +19,10 @@ from egress_proxy.model.secrets.pem import tidy_roots
 
 BASIC_AUTH = "kubernetes.io/basic-auth"
 MAX_CREDENTIALS = 16 << 10  # bytes of names and values; few servers take a larger head
-MAX_RSA = 4096  # bits; Google's have 2,048, and a signature with many more would hold other tenants up
+RSA_BITS = range(
+    2048, 4097
+)  # Google's have 2,048, and a signature with many more would hold other tenants up
+MAX_PEM = 4 << 10  # bytes; room for the largest of those
 AUTH_METHODS = b"client_secret_basic", b"client_secret_post"
 
 Keys = Mapping[str, bytes]
@@ -138,20 +141,22 @@ def _google(auth: Auth, keys: Keys) -> Credentials:
         account = json.loads(keys["key.json"])
         taken = {name: account[name].encode() for name in ("client_email", "private_key", "token_uri")}
         taken["private_key_id"] = account.get("private_key_id", "").encode()
-        key = load_rsa_key(taken["private_key"])
+        load_rsa_key(taken["private_key"])
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError, UnsupportedAlgorithm):
-        raise ValueError("holds no service account's key in 'key.json', or a damaged one") from None
-    if key.key_size > MAX_RSA:
-        raise ValueError(f"has a key of more than {MAX_RSA} bits in 'key.json'")
+        raise ValueError("holds no service account's RSA key of 2,048 to 4,096 bits in 'key.json'") from None
     scope = re.sub(rb"[\s,]+", b" ", keys["scope"].removeprefix(BOM_UTF8))
     values = (*((name.encode(), value) for name, value in taken.items()), *_values({"scope": scope}))
     return Credentials(values, auth, token_server=_server_in("token_uri", taken["token_uri"]))
 
 
 def load_rsa_key(pem: bytes) -> RSAPrivateKey:
-    """Checking its numbers takes 50 ms. One that is unsound only makes signatures that its server rejects."""
-    key = load_pem_private_key(pem, None, unsafe_skip_rsa_key_validation=True)
-    if not isinstance(key, RSAPrivateKey):
+    """Testing its primes takes 50 ms. With numbers of the right size, the worst is a wrong signature."""
+    key = len(pem) <= MAX_PEM and load_pem_private_key(pem, None, unsafe_skip_rsa_key_validation=True)
+    if not isinstance(key, RSAPrivateKey) or key.key_size not in RSA_BITS:
+        raise ValueError
+    parts = key.private_numbers()
+    exponent, modulus = parts.public_numbers.e, parts.public_numbers.n
+    if parts.p * parts.q != modulus or exponent >> 32 or max(parts.d, parts.dmp1, parts.dmq1) > modulus:
         raise ValueError
     return key
 

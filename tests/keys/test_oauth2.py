@@ -231,6 +231,30 @@ def test_a_new_secret_reaches_an_open_connection(lab):
     assert api.requests[0]["authorization"] != api.requests[-1]["authorization"]
 
 
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_request_that_waits_for_a_token_outlasts_a_change_of_secret(lab, workers):
+    server = lab.add(TokenServer())
+    pay, release = alias("pay", lab.add(Api(server)), "key"), threading.Event()
+
+    def slowly():
+        server.fault = None
+        release.wait(PATIENCE)
+        return {"access_token": server.new_token()}
+
+    server.fault = slowly
+    with (
+        lab.serve(server.secret("shop/key"), pay, flags=[f"--workers={workers}"]) as proxy,
+        connect(proxy) as client,
+    ):
+        client.send(request("pay.shop"))
+        wait_for(lambda: server.asked, "the first fetch")
+        more = alias("more", lab.add(Api(server)), "key")
+        write_manifests(proxy.folder / "aliases.yaml", server.secret("shop/key", scope="more"), pay, more)
+        wait_for(lambda: ask(proxy, "more.shop")[0] == 200, "the change")
+        release.set()
+        assert read_message(client).status == 200
+
+
 @pytest.mark.parametrize(
     ("host", "status", "words"), [("post", 0, "gave one, for"), ("wrong", 1, "invalid_client")]
 )

@@ -8,7 +8,7 @@ from time import monotonic
 from typing import Generic, TypeVar
 
 from egress_proxy.connection.http.codec.message import Request
-from egress_proxy.connection.http.exchange import Chain, Exchange, Reply, Retry, Wait
+from egress_proxy.connection.http.exchange import MAX_ATTEMPTS, Chain, Exchange, Reply, Retry, Wait
 from egress_proxy.connection.http.held_body import HeldBody
 from egress_proxy.connection.io.fibers import Fiber
 from egress_proxy.connection.io.socket import Socket
@@ -137,7 +137,9 @@ class Session(Rewriter, Generic[E]):
         return exchange.judge_again(self.chain)
 
     async def _wait(self, exchange: E, verdict: Wait) -> None:
-        self._advance(exchange, await exchange.wait(verdict))
+        reply = await exchange.wait(verdict)
+        outdated = reply and exchange.chain.stale and exchange.attempts < MAX_ATTEMPTS  # as by a new Secret
+        self._advance(exchange, Retry() if outdated else reply)
 
     def _find_remote(self, exchange: E, may_be_used: bool = False) -> Upstream | None:
         """One that the pool has at hand. Otherwise the request is advanced again when a dial has ended."""

@@ -152,13 +152,15 @@ def test_the_password_itself_goes_only_to_a_server_that_asks_for_just_that(
     assert "could not log in" in printed(client)
 
 
-@pytest.mark.parametrize(("trick", "words"), [("rounds", "rounds of SCRAM"), ("no proof", "did not prove")])
-def test_a_server_must_finish_scram_and_cannot_spend_our_cpu(proxy, psql, scripted, trick, words):
+@pytest.mark.parametrize(
+    ("rounds", "words"), [(999999999, "999999999 rounds of SCRAM"), (1, "for 1 rounds"), (0, "did not prove")]
+)
+def test_a_server_must_finish_scram_and_cannot_spend_our_cpu(proxy, psql, scripted, rounds, words):
     client = psql("select 1", "scripted.shop.svc", 5433)
     with greet(scripted) as stream:
         nonce = answer_to(stream, 10, b"SCRAM-SHA-256\0\0").partition(b"r=")[2]
-        challenge = message(b"R", (11).to_bytes(4) + b"r=%sx,s=c2FsdA==,i=999999999" % nonce)
-        stream.send(challenge if trick == "rounds" else AUTHENTICATION_OK)
+        challenge = message(b"R", (11).to_bytes(4) + b"r=%sx,s=c2FsdA==,i=%d" % (nonce, rounds))
+        stream.send(challenge if rounds else AUTHENTICATION_OK)
         assert "could not log in" in printed(client)
     wait_for(lambda: any(words in line["detail"] for line in proxy.access_log(result="login_failed")), words)
 

@@ -3,23 +3,28 @@
 import re
 from hashlib import md5
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import trio
 from scramp import ScramClient, ScramException
 
-from egress_proxy.connection.io.fibers import in_trio
+from egress_proxy.connection.io.fibers import current_fiber, in_trio
 from egress_proxy.connection.io.messages import Messages
+from egress_proxy.connection.io.turns import Tenant
 from egress_proxy.model.postgresql import message
 from egress_proxy.model.results import Refusal, Result
 from egress_proxy.model.secrets.credentials import Pair
 
 MAX_MESSAGE = 8 << 10  # bytes, until we are in
-MAX_ITERATIONS = 100_000  # of SCRAM's hash. PostgreSQL asks for 4,096, and a remote must not spend our CPU.
+ROUNDS = range(4096, 100_001)  # of SCRAM's hash: from PostgreSQL's default, to about 50 ms of our CPU
 MAX_NOTICES = 16
 
 _OK, _CLEARTEXT, _MD5, _SASL, _SASL_CONTINUE, _SASL_FINAL = 0, 3, 5, 10, 11, 12
 _SQLSTATE = re.compile(rb"(?:\A|\0)C([0-9A-Z]{5})\0").search
-_ITERATIONS = re.compile(rb",i=([0-9]{1,9})(?:,|\Z)").search
+_CHALLENGE = re.compile(rb"r=[^,]*+,s=[^,]*+,i=([0-9]{1,10})").fullmatch
+_HASHING = WeakKeyDictionary[
+    Tenant, trio.CapacityLimiter
+]()  # so each takes one thread, and waits for no other
 _MEANINGS = {
     "28P01": ("the password is wrong", "correct the Secret"),
     "28000": ("it does not admit that user from here", "check the Secret's username, and its pg_hba.conf"),
@@ -80,12 +85,15 @@ class _Login:
         first = scram.get_client_first().encode()
         await self._answer(scram.mechanism_name.encode() + b"\0" + len(first).to_bytes(4) + first)
         challenge = await self._expect(_SASL_CONTINUE)
-        if not (iterations := _ITERATIONS(challenge)) or int(iterations[1]) > MAX_ITERATIONS:
-            raise LoginFailed(
-                f"it asks for more than {MAX_ITERATIONS} rounds of SCRAM", "lower its scram_iterations"
-            )
+        if not (found := _CHALLENGE(challenge)):
+            raise ValueError
+        if (rounds := int(found[1])) not in ROUNDS:
+            cure = f"set the password anew, with scram_iterations from {ROUNDS[0]} to {ROUNDS[-1]}"
+            raise LoginFailed(f"it asks for {rounds} rounds of SCRAM", cure)
         scram.set_server_first(challenge.decode())
-        await self._answer((await in_trio(trio.to_thread.run_sync)(scram.get_client_final)).encode())
+        limiter = _HASHING.setdefault(current_fiber().tenant, trio.CapacityLimiter(1))
+        proof = await in_trio(trio.to_thread.run_sync)(scram.get_client_final, limiter=limiter)
+        await self._answer(proof.encode())
         scram.set_server_final((await self._expect(_SASL_FINAL)).decode())
 
     async def _answer(self, body: bytes) -> None:

@@ -9,8 +9,8 @@ from tests.support.clients import SOURCES, connect_tls, curl, refusal
 from tests.support.example_aliases import example_aliases
 from tests.support.proxy import write_manifests
 from tests.support.remotes import Remote
-from tests.support.s3 import Seaweed, s3_client
-from tests.support.services import reencrypt, service
+from tests.support.s3 import KEY, SECRET, Seaweed, s3_client
+from tests.support.services import keys, reencrypt, service
 
 REAL, ALIAS = "https://s3.example.com", "https://objects.shop.svc"
 BODY = random.Random(0).randbytes(1 << 20)
@@ -46,6 +46,10 @@ def proxy(lab, brokers):
     proxy = lab.serve(
         *example_aliases("s3", store.port),
         *example_aliases("kafka", brokers.port),
+        keys(
+            "shop/key", "aws", {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET}, "s3.example.com"
+        ),
+        reencrypt("shop/keyed", {443: store.port}, "s3.example.com", credentials="key"),
         reencrypt("shop/rewritten", {443: store.port}, "s3.example.com"),
         service("shop/wide", {443: store.port}, "s3.example.com", also_hosts="*.other.example.com"),
         ports=(443, 9093),
@@ -110,3 +114,10 @@ def test_each_kafka_broker_is_dialled_by_its_own_name(lab, proxy, brokers, name)
         assert broker.sni == name
     assert proxy.logged(client)["alias"] == "shop/kafka"
     assert (name, "A") in lab.dns.queries
+
+
+def test_a_key_with_two_slashes_is_stored_under_the_ramps_signature(proxy):
+    """MinIO, in tests/keys, refuses such a name."""
+    with s3_client(proxy, "https://keyed.shop.svc", key="dummy", secret="dummy") as s3:
+        s3.put_object(Bucket="photos", Key="a//b c+é", Metadata={"note": "kept"})
+        assert s3.get_object(Bucket="photos", Key="a//b c+é")["Metadata"] == {"note": "kept"}

@@ -42,7 +42,7 @@ def aliases(
     reports = read_reports(api, facts, ramp_namespace) if api else None
     ramp = AliasId(ramp_namespace, ramp_service)
     rows = [
-        _row(facts, alias, *_verdict(facts, alias, reports, ramp, bool(policy)))
+        _row(facts, alias, reports, *_verdict(facts, alias, reports, ramp, bool(policy)))
         for alias in sorted(facts.table, key=lambda alias: alias.id)
     ]
     click.echo(json.dumps(rows, indent=2) if output == "json" else _columns(rows))
@@ -87,7 +87,9 @@ def _callers(facts: Facts, alias: Alias) -> list[str]:
     return list(dict.fromkeys([owner, *(n for n in others if not facts.policy.forbids_export(owner, n))]))
 
 
-def _row(facts: Facts, alias: Alias, ready: bool | None, message: str) -> dict[str, Any]:
+def _row(
+    facts: Facts, alias: Alias, reports: Reports | None, ready: bool | None, message: str
+) -> dict[str, Any]:
     effective = alias if facts.problem(alias) else facts.table.effective_alias(alias)
     return {
         "alias": str(alias.id),
@@ -102,7 +104,7 @@ def _row(facts: Facts, alias: Alias, ready: bool | None, message: str) -> dict[s
         **Settings.of(
             effective,
             facts.policy.logs_requests(alias.id.namespace, effective.id.namespace),
-            facts.auth(effective),
+            facts.auth(effective) or (reports.auth(alias.id) if reports else None),
         ).values,
     }
 

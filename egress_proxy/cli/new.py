@@ -9,6 +9,7 @@ from egress_proxy.model.names import AliasId, Endpoint, parse_host
 from egress_proxy.model.parsers import PREFIX
 from egress_proxy.model.secrets.credentials import Auth
 from egress_proxy.model.secrets.kinds import SHAPES
+from egress_proxy.sources.feeds import RAMP_ACCOUNT
 
 _RBAC = "rbac.authorization.k8s.io"
 _EXAMPLE_KEYS = {Auth.HEADERS: ("Authorization",), Auth.QUERY: ("key",)}
@@ -53,7 +54,7 @@ def new(
     where = {"namespace": namespace} if namespace else {}
     manifests = [_service(name, where, remote, kind, ramp.long_names(domains)[-1])]
     if kind:
-        manifests += [_secret(name, where, remote, kind), *_grant(name, where, ramp)]
+        manifests += [_secret(name, where, remote, kind), *_grant(name, where, ramp_namespace)]
         more = f", add token_url's host to {PREFIX}hosts" * (kind is Auth.OAUTH2)
         click.echo(f"# Fill in the Secret's stringData{more}, and keep this file out of git.")
     click.echo(as_yaml(manifests), nl=False)
@@ -105,7 +106,7 @@ def _secret(name: str, where: dict[str, str], remote: Endpoint, auth: Auth) -> d
     }
 
 
-def _grant(secret: str, where: dict[str, str], ramp: AliasId) -> list[dict[str, Any]]:
+def _grant(secret: str, where: dict[str, str], ramp_namespace: str) -> list[dict[str, Any]]:
     role = f"egress-proxy-{secret}"
     return [
         {
@@ -121,6 +122,6 @@ def _grant(secret: str, where: dict[str, str], ramp: AliasId) -> list[dict[str, 
             "kind": "RoleBinding",
             "metadata": {"name": role, **where},
             "roleRef": {"apiGroup": _RBAC, "kind": "Role", "name": role},
-            "subjects": [{"kind": "ServiceAccount", "name": ramp.name, "namespace": ramp.namespace}],
+            "subjects": [{"kind": "ServiceAccount", "name": RAMP_ACCOUNT, "namespace": ramp_namespace}],
         },
     ]

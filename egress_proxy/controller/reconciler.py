@@ -190,7 +190,8 @@ class AliasReconciler:
 
     def _verdict(self, alias: Alias) -> Readiness:
         """Judges everything about the alias but DNS."""
-        verdict = readiness(self.facts, alias, self.ramp)
+        auth = self._secrets.auth(self.facts.table.followed(alias).id)
+        verdict = readiness(self.facts, alias, self.ramp, auth)
         if not verdict.ready:
             return verdict
         name = alias.id.long_names(self.facts.table.domains)[-1]

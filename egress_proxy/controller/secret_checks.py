@@ -11,8 +11,9 @@ import trio
 
 from egress_proxy.model.aliases.alias import Alias
 from egress_proxy.model.names import AliasId, Endpoint, join_host_port
+from egress_proxy.model.secrets.credentials import Auth
 from egress_proxy.model.status.readiness import Readiness
-from egress_proxy.model.status.secret_states import SecretState, describe, settings_of, token
+from egress_proxy.model.status.secret_states import KIND, SecretState, describe, settings_of, token
 from egress_proxy.sources.cluster.api import Api, ApiError, in_thread
 from egress_proxy.sources.cluster.grants import is_granted
 from egress_proxy.sources.cluster.ramps import admin_addresses
@@ -24,6 +25,10 @@ PATIENCE = 2.0  # seconds for one ramp to answer
 BATCH = 200  # questions in one request, which cost the ramp a few milliseconds
 MAX_ANSWER = 1 << 16  # bytes
 
+_REASONS = {SecretState.OUT_OF_DATE: "ClientCertExpired", SecretState.TOKEN_SERVER_DENIED: "HostDenied"}
+
+Answer = tuple[SecretState, Auth | None]
+
 
 class SecretChecks:
     name = "secret checks"
@@ -34,6 +39,7 @@ class SecretChecks:
         self._account = f"{namespace}:{account}"
         self._tokens: dict[AliasId, dict[str, str]] = {}  # by setting
         self._states: dict[str, SecretState] = {}
+        self._kinds: dict[str, Auth | None] = {}
         self._misses = Counter[str]()
         self._news = trio.Event()
         self.listed = trio.Event()
@@ -46,6 +52,7 @@ class SecretChecks:
                 self._news.set()
         for gone in set(before.values()) - set(self._tokens.get(alias_id, {}).values()):
             self._states.pop(gone, None)
+            self._kinds.pop(gone, None)
             self._misses.pop(gone, None)
 
     def _states_of(self, effective: AliasId) -> dict[str, SecretState | None]:
@@ -57,11 +64,14 @@ class SecretChecks:
     def unchecked(self, effective: AliasId) -> bool:
         return SecretState.UNKNOWN in self._states_of(effective).values()
 
+    def auth(self, effective: AliasId) -> Auth | None:
+        return self._kinds.get(self._tokens.get(effective, {}).get("credentials", ""))
+
     def fault(self, effective: Alias) -> Readiness | None:
         states = self._states_of(effective.id)
         for setting, secret_id in settings_of(effective):
             if (state := states.get(setting)) and state not in (SecretState.OK, SecretState.UNKNOWN):
-                reason = "ClientCertExpired" if state is SecretState.OUT_OF_DATE else "BadAlias"
+                reason = _REASONS.get(state, "BadAlias")
                 return Readiness(reason, describe(state, setting, secret_id, self._account))
         return None
 
@@ -79,12 +89,13 @@ class SecretChecks:
         for each, alias_id in asked.items():
             if each not in self._tokens.get(alias_id, {}).values():
                 continue  # it was edited meanwhile
-            before, state = self._states.get(each), answers.get(each, SecretState.UNKNOWN)
+            before, (state, auth) = self._states.get(each), answers.get(each, (SecretState.UNKNOWN, None))
             self._misses[each] = self._misses[each] + 1 if state is SecretState.UNKNOWN else 0
             # Silence mends no fault.
             given_up = self._misses[each] >= TRIES and before in (None, SecretState.OK)
-            if state is not before and (state is not SecretState.UNKNOWN or given_up):
-                self._states[each] = state
+            is_news = (state, auth) != (before, self._kinds.get(each))
+            if is_news and (state is not SecretState.UNKNOWN or given_up):
+                self._states[each], self._kinds[each] = state, auth
                 self._changed(alias_id)
 
     async def run(self) -> None:
@@ -97,29 +108,32 @@ class SecretChecks:
                 with trio.move_on_after(PAUSE - SOON):
                     await self._news.wait()
 
-    async def _ask(self, tokens: Sequence[str]) -> dict[str, SecretState]:
+    async def _ask(self, tokens: Sequence[str]) -> dict[str, Answer]:
         try:
             ramps = await in_thread(partial(admin_addresses, self._api, self._namespace))
         except ApiError:
             return {}
-        answers: dict[str, SecretState] = {}
+        answers: dict[str, Answer] = {}
         for ramp in ramps[:2]:  # replicas ask the same one, so they agree
             with suppress(
                 OSError, trio.BrokenResourceError, trio.TooSlowError, h11.ProtocolError, ValueError
             ):
                 for start in range(0, len(tokens), BATCH):
+                    questions = " ".join(f"{each} {each}{KIND}" for each in tokens[start : start + BATCH])
                     with trio.fail_after(PATIENCE):
-                        body = await _post(ramp, " ".join(tokens[start : start + BATCH]).encode())
+                        body = await _post(ramp, questions.encode())
                     answers |= _decode(body)
                 break
         return answers
 
 
-def _decode(body: bytes) -> dict[str, SecretState]:
+def _decode(body: bytes) -> dict[str, Answer]:
     try:
-        return msgspec.json.decode(body, type=dict[str, SecretState])
+        said = msgspec.json.decode(body, type=dict[str, str])
     except msgspec.DecodeError as error:
         raise ValueError(error) from None
+    kinds = {each: Auth(said.pop(each)) for each in list(said) if each.endswith(KIND)}
+    return {each: (SecretState(state), kinds.get(each + KIND)) for each, state in said.items()}
 
 
 async def _post(ramp: Endpoint, body: bytes) -> bytes:

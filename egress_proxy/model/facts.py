@@ -5,7 +5,7 @@ from enum import Enum, auto
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from egress_proxy.model.aliases.alias import Alias
+from egress_proxy.model.aliases.alias import Alias, Port, Protocol
 from egress_proxy.model.aliases.table import Table
 from egress_proxy.model.callers import Caller, Pods, Scope
 from egress_proxy.model.names import AliasId, covers
@@ -157,7 +157,10 @@ class Facts:
     def auth(self, effective: Alias) -> Auth | None:
         """The kind of the alias's key, if its Secret can be read from here."""
         found = self._secret(effective, effective.credentials)
-        return found[1].credentials.auth if found and isinstance(found[1].credentials, Credentials) else None
+        if not (found and isinstance(credentials := found[1].credentials, Credentials)):
+            return None
+        logs_in = any(takes_login(credentials, port) for port in effective.ports)
+        return Auth.POSTGRESQL if logs_in else credentials.auth
 
     def client_cert(self, effective: Alias, port: int | None = None) -> ClientCert | None:
         """The certificate that the alias presents, if it may go to its remote. Raises Refusal."""
@@ -213,3 +216,10 @@ def _store(mapping: dict[Any, Any], key: object, value: object) -> None:
         mapping.pop(key, None)
     else:
         mapping[key] = value
+
+
+def takes_login(credentials: Credentials, port: Port) -> bool:
+    """Whether the ramp logs in to PostgreSQL on this port, in place of adding to HTTP."""
+    if not credentials.login or port.protocol:
+        return bool(credentials.login) and port.protocol is Protocol.POSTGRESQL
+    return credentials.auth is Auth.POSTGRESQL or 5432 in (port.number, port.target)

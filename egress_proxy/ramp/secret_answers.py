@@ -5,7 +5,7 @@ import msgspec
 from egress_proxy.model.aliases.alias import Alias
 from egress_proxy.model.facts import Facts
 from egress_proxy.model.names import AliasId
-from egress_proxy.model.status.secret_states import SecretState, settings_of, state_of, token
+from egress_proxy.model.status.secret_states import KIND, settings_of, state_of, token
 from egress_proxy.report.http_server import Reply
 
 MAX_QUESTION = 1 << 17  # bytes; the controller asks about a few hundred at a time
@@ -26,8 +26,10 @@ class SecretAnswers:
 
     async def answer(self, facts: Facts, body: bytes) -> Reply:
         """A token that is not ours is left out, so a stranger learns nothing."""
-        states: dict[str, SecretState] = {
-            asked: state_of(facts, *self._questions[asked])
-            for asked in self._questions.keys() & body.decode("latin-1").split()
-        }
-        return Reply(200, msgspec.json.encode(states), b"application/json")
+        asked, answers = set(body.decode("latin-1").split()), dict[str, str]()
+        for each in self._questions.keys() & asked:
+            alias, setting = self._questions[each]
+            answers[each] = state_of(facts, alias, setting)
+            if each + KIND in asked and (auth := facts.auth(alias)):
+                answers[each + KIND] = auth
+        return Reply(200, msgspec.json.encode(answers), b"application/json")

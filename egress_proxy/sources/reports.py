@@ -9,6 +9,7 @@ from egress_proxy.model.aliases.alias import Alias
 from egress_proxy.model.facts import Facts, Kind
 from egress_proxy.model.names import AliasId
 from egress_proxy.model.results import BadInput
+from egress_proxy.model.secrets.credentials import Auth
 from egress_proxy.model.secrets.secret import Absence, SecretId, not_granted
 from egress_proxy.model.status.condition import Condition
 from egress_proxy.model.status.readiness import Readiness
@@ -28,6 +29,10 @@ class Reports:
     def condition(self, alias: AliasId) -> Readiness | None:
         stored = self._stored(alias)
         return stored.verdict if stored else None
+
+    def auth(self, alias: AliasId) -> Auth | None:
+        stored = self._stored(alias)
+        return stored.auth if stored else None
 
     def doubts_secrets(self, effective: Alias) -> bool:
         """Whether the alias has a Secret that neither this command nor the controller could check."""

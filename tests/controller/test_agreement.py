@@ -19,7 +19,7 @@ from tests.support.programs import need
 from tests.support.proxy import environment, write_manifests
 from tests.support.remotes import ALIAS_NAMES, OWN_NAMES, HttpRemote
 from tests.support.servers import free_port, start_nginx
-from tests.support.services import MARKER, RAMP, core, secret, service, tls_secret
+from tests.support.services import MARKER, RAMP, core, keys, secret, service, tls_secret
 from tests.support.tenants import pod, within
 from tests.support.waiting import wait_for
 
@@ -56,6 +56,11 @@ def cert(name, ca=VENDOR_CA, key_of=None, **validity):
     return {"annotations": {"client_cert": name}, "secret": manifest}
 
 
+def kind(name, auth, hosts="*.test", **data):
+    return {"annotations": {"credentials": name}, "secret": keys(f"shop/{name}", auth, data, hosts)}
+
+
+OAUTH = {"token_url": "https://other.test/token", "client_id": "shop", "client_secret": MARKER}
 THROUGH = {"mode": "passthrough"}
 BAD, FAILS = (False, False, "BadAlias", "bad_alias"), (False, True, "Ready")
 STATES = {
@@ -83,6 +88,8 @@ STATES = {
     ),
     "wrong-key": State(*BAD, "does not match", **cert("wrong-key", key_of=VENDOR_CA.issue_cert("a.test"))),
     "token": State(True, True, "Ready", "ok", "credentials: token", **token("token")),
+    "query": State(True, True, "Ready", "ok", "auth: query", **kind("query", "query", key=MARKER)),
+    "issuer": State(False, False, "HostDenied", "denied", "allowHosts", **kind("issuer", "oauth2", **OAUTH)),
     "ungranted": State(False, True, "BadAlias", "bad_alias", "not granted", **token("ungranted")),
     "absent": State(
         False, True, "BadAlias", "bad_alias", "does not exist", "plain", {"credentials": "absent"}
@@ -255,6 +262,11 @@ def test_other_rights_than_the_ramps_change_no_answer(world, listed_for_others, 
         row, explained = rows[name], world.explain(f"{name}.shop.svc", kubeconfig=kubeconfig)
         assert (row["ready"], explained.exit_code) == (state.works, not state.works), explained.stdout
         assert ("not granted" in explained.stdout + row["message"]) == (name == "ungranted")
+
+
+def test_the_kind_of_key_is_shown_to_those_who_cannot_read_it(world, cluster, listed_for_others):
+    assert "; auth: query" in condition(cluster, "query")["message"]
+    assert [rows["query"]["auth"] for rows in listed_for_others.values()] == ["query", "query"]
 
 
 def test_the_admin_port_tells_a_stranger_nothing(world):

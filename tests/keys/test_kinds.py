@@ -4,12 +4,14 @@ import json
 
 import pytest
 import yaml
+from cryptography.hazmat.primitives.asymmetric import rsa
 
+from egress_proxy.certs.profiles import key_pem
 from egress_proxy.model.names import AliasId
 from egress_proxy.model.secrets.credentials import Auth
 from egress_proxy.sources.secrets import digest_secret
 from tests.support.proxy import run, write_manifests
-from tests.support.services import MARKER, keys, reencrypt
+from tests.support.services import MARKER, keys, reencrypt, secret
 
 OAUTH = {"token_url": "https://auth.remote.test/token", "client_id": "shop", "client_secret": MARKER}
 AWS = {"AWS_ACCESS_KEY_ID": "AKIA", "AWS_SECRET_ACCESS_KEY": MARKER}
@@ -60,6 +62,52 @@ def test_a_file_as_an_editor_saves_it_reads_the_same():
     )
     first, second = (each.credentials for each in secrets)
     assert first == second and first.token_server == ("auth.remote.test", 443)
+
+
+def _account(key):
+    account = {"client_email": "a@b", "private_key": key_pem(key).decode(), "token_uri": OAUTH["token_url"]}
+    return {
+        "key.json": "\ufeff" + json.dumps(account, indent=2).replace("\n", "\r\n") + "\r\n",
+        "scope": "s\n",
+    }
+
+
+def test_a_google_key_may_come_from_windows_but_must_be_of_a_usual_size():
+    key = rsa.generate_private_key(65537, 2048)
+    assert _read("google", _account(key)) == "<credentials>"
+    assert "2,048 to 4,096 bits" in _read("google", _account(rsa.generate_private_key(65537, 1024)))
+    n = key.private_numbers()
+    public = rsa.RSAPublicNumbers(1 << 2000 | 1, n.public_numbers.n)
+    slow = rsa.RSAPrivateNumbers(n.p, n.q, n.d, n.dmp1, n.dmq1, n.iqmp, public)
+    account = _account(slow.private_key(unsafe_skip_rsa_key_validation=True))
+    assert "no service account" in _read("google", account)
+
+
+@pytest.mark.parametrize(
+    ("auth", "protocol", "more", "words"),
+    [
+        (None, "postgresql", {}, "auth: postgresql"),
+        (None, "postgresql", {"allow_requests": "GET /"}, "its bounds refuse all but HTTP"),
+        ("postgresql", "https", {}, "give a port the appProtocol postgresql"),
+        ("headers", "postgresql", {}, "cannot read as HTTP"),
+    ],
+)
+def test_a_login_is_ready_only_where_it_can_be_used(tmp_path, auth, protocol, more, words):
+    login = secret("shop/key", kind="kubernetes.io/basic-auth", username="app", password=MARKER)
+    login["metadata"]["annotations"] |= {"egress-proxy/auth": auth} if auth else {}
+    alias = reencrypt("shop/db", {5432: 5432}, credentials="key", **more)
+    alias["spec"]["ports"][0]["appProtocol"] = protocol
+    [row] = json.loads(
+        run("aliases", "--aliases", write_manifests(tmp_path / "a.yaml", login, alias), "-ojson").stdout
+    )
+    assert words in row["message"] and row["ready"] == words.startswith("auth")
+
+
+def test_new_grants_the_charts_account_whatever_the_ramps_service_is_called():
+    *_, binding = yaml.safe_load_all(
+        run("new", "a", "remote.test", "--auth=aws", "--ramp-service=out").stdout
+    )
+    assert binding["subjects"][0]["name"] == "egress-proxy"
 
 
 def test_an_address_beside_a_key_may_come_back():

@@ -7,12 +7,12 @@ from dataclasses import replace
 from egress_proxy.model.aliases.alias import Alias, Mode, Protocol
 from egress_proxy.model.aliases.annotations import NEED_HTTP, listed
 from egress_proxy.model.callers import Scope
-from egress_proxy.model.facts import Facts
+from egress_proxy.model.facts import Facts, takes_login
 from egress_proxy.model.names import AliasId, is_host_name, normalise, parse_long_name, patterns_for, quote
 from egress_proxy.model.results import Reason, Refusal, Result
 from egress_proxy.model.routing.access import claimants, contenders, denial, enforced
 from egress_proxy.model.routing.other_hosts import other_host
-from egress_proxy.model.routing.route import WEB_PORTS, Route, Wire, takes_login
+from egress_proxy.model.routing.route import WEB_PORTS, Route, Wire
 from egress_proxy.model.routing.target import Target
 from egress_proxy.model.secrets.credentials import Auth
 

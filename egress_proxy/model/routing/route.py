@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import partial
 
-from egress_proxy.model.aliases.alias import Alias, Mode, Port, Protocol
+from egress_proxy.model.aliases.alias import Alias, Mode, Protocol
 from egress_proxy.model.names import AliasId, join_host_port
 from egress_proxy.model.results import Reason
 from egress_proxy.model.routing.target import Target
-from egress_proxy.model.secrets.credentials import Auth, Credentials, Pair
+from egress_proxy.model.secrets.credentials import Credentials, Pair
 
 WEB_PORTS = (80, 443)
 HTTP_ALPN = (b"h2", b"http/1.1", b"http/1.0")
@@ -56,10 +56,3 @@ class Route:
         if agreed:
             return agreed.encode() in HTTP_ALPN
         return bool(self.credentials) or dialled in WEB_PORTS or any(name in HTTP_ALPN for name in offered)
-
-
-def takes_login(credentials: Credentials, port: Port) -> bool:
-    """Whether the ramp logs in to PostgreSQL on this port, in place of adding to HTTP."""
-    if not credentials.login or port.protocol:
-        return bool(credentials.login) and port.protocol is Protocol.POSTGRESQL
-    return credentials.auth is Auth.POSTGRESQL or 5432 in (port.number, port.target)

@@ -8,9 +8,11 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple, Self
 
+from egress_proxy.model.secrets.credentials import Auth
 from egress_proxy.model.status.readiness import Readiness
 
 NOT_CHECKED = "its Secret was not checked"
+_AUTH = re.compile(rf"; auth: ({'|'.join(Auth)})(?:;|\Z)")
 _NOT_STEERED = re.compile(r"DNS does not lead (\S+) (?:to the ramp|there)")
 
 
@@ -28,6 +30,7 @@ class Condition(NamedTuple):
     since: str  # when `ready` last changed
     secret_unchecked: bool  # no ramp had said whether it can use the alias's Secrets
     unsteered_names: frozenset[str]  # DNS did not lead these to the ramp
+    auth: Auth | None  # the kind of its key
 
     @classmethod
     def parse(cls, stored: Mapping[str, str]) -> Self:
@@ -38,6 +41,7 @@ class Condition(NamedTuple):
             since=stored.get("lastTransitionTime", ""),
             secret_unchecked=NOT_CHECKED in message,
             unsteered_names=frozenset(_NOT_STEERED.findall(message)),
+            auth=Auth(found[1]) if (found := _AUTH.search(message)) else None,
         )
 
     def was_steered(self, name: str) -> bool:

@@ -9,7 +9,7 @@ from egress_proxy.model.facts import Facts, Inside
 from egress_proxy.model.names import LABEL, AliasId, fixed_address
 from egress_proxy.model.results import Reason
 from egress_proxy.model.routing.access import captures, claimants, contenders, enforced, import_denial
-from egress_proxy.model.routing.route import takes_login
+from egress_proxy.model.secrets.credentials import Auth
 from egress_proxy.model.status.secret_states import stale_client_cert
 
 MAX_MESSAGE = 1000  # characters; an Event holds 1 KiB
@@ -32,17 +32,29 @@ def _is_readable(effective: Alias, port: Port) -> bool:
     return port.protocol in (None, Protocol.HTTP) and (effective.mode is Mode.REENCRYPT or port.number != 443)
 
 
-def _may_log_in(facts: Facts, effective: Alias) -> bool:
-    """Where the Secret cannot be read from here, that is for the ramp to say."""
-    if credentials := facts.credentials(effective):
-        return any(takes_login(credentials, port) for port in effective.ports)
-    return bool(effective.credentials) and any(
-        port.protocol is Protocol.POSTGRESQL for port in effective.ports
+def _unusable_ports(effective: Alias, auth: Auth | None, enforce: bool) -> str | None:
+    """Why the alias's key or bounds refuse every port. Where `auth` is not known, it may be a login."""
+    protocols, bounded = {port.protocol for port in effective.ports}, effective.inspects_requests and enforce
+    if auth is Auth.POSTGRESQL:
+        if bounded:
+            return "its bounds refuse all but HTTP, and its credentials are a PostgreSQL login"
+        if protocols and protocols.isdisjoint([None, Protocol.POSTGRESQL]):
+            return "its credentials are a PostgreSQL login; give a port the appProtocol postgresql"
+        return None
+    needs_http = bounded or (effective.credentials and (auth or Protocol.POSTGRESQL not in protocols))
+    if not (needs_http and protocols) or any(_is_readable(effective, port) for port in effective.ports):
+        return None
+    return (
+        f"its {'credentials' if effective.credentials else 'bounds'} refuse what the ramp cannot read "
+        "as HTTP, and that is every port; set egress-proxy/mode to reencrypt, and an HTTP appProtocol"
     )
 
 
-def readiness(facts: Facts, alias: Alias, ramp: AliasId | None = None) -> Readiness:
-    """Judges the alias without any DNS look-up. `ramp` is its Service, if that is known."""
+def readiness(facts: Facts, alias: Alias, ramp: AliasId | None = None, auth: Auth | None = None) -> Readiness:
+    """Judges the alias without any DNS look-up. `ramp` is its Service, if that is known.
+
+    `auth` is the kind of its key, as a ramp has told one who cannot read the Secret.
+    """
     imported, enforce = facts.table.imported(alias), enforced(facts, alias)
     if imported and imported.namespace != alias.id.namespace and facts.identifies and enforce:
         # One answer whether it is closed or missing, as on the wire.
@@ -62,17 +74,9 @@ def readiness(facts: Facts, alias: Alias, ramp: AliasId | None = None) -> Readin
     for host in (*effective.remote_names, *effective.also_hosts, *([server.host] if server else [])):
         if enforce and (cause := facts.policy.forbids(effective.id.namespace, host)):
             return Readiness("HostDenied", str(cause))
-    if (
-        (effective.credentials or (effective.inspects_requests and enforce))
-        and not _may_log_in(facts, effective)
-        and effective.ports
-        and not any(_is_readable(effective, port) for port in effective.ports)
-    ):
-        return Readiness(
-            "Unreadable",
-            f"its {'credentials' if effective.credentials else 'bounds'} refuse what the ramp cannot read "
-            "as HTTP, and that is every port; set egress-proxy/mode to reencrypt, and an HTTP appProtocol",
-        )
+    auth = auth or facts.auth(effective)
+    if unusable := _unusable_ports(effective, auth, enforce):
+        return Readiness("Unreadable", unusable)
     for port in effective.ports:
         if conflict := _claim_conflict(facts, alias, port.number):
             return Readiness("ClaimConflict", f"{conflict}; give one of them another port, with a targetPort")
@@ -84,13 +88,8 @@ def readiness(facts: Facts, alias: Alias, ramp: AliasId | None = None) -> Readin
         if verdict := unexposed(alias, effective, service):
             return verdict
     message = f"{effective.mode} to {effective.target}"
-    if settings := str(
-        Settings.of(
-            effective,
-            facts.policy.logs_requests(alias.id.namespace, effective.id.namespace),
-            facts.auth(effective),
-        )
-    ):
+    logs_requests = facts.policy.logs_requests(alias.id.namespace, effective.id.namespace)
+    if settings := str(Settings.of(effective, logs_requests, auth)):
         message = shorten(f"{message}; {settings}", MAX_MESSAGE)
     verdict = Readiness("Ready", message)
     if effective.mode is Mode.PASSTHROUGH:

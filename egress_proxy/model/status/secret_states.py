@@ -14,6 +14,8 @@ from egress_proxy.model.results import Reason, Refusal
 from egress_proxy.model.secrets.credentials import Credentials
 from egress_proxy.model.secrets.secret import HOSTS, OTHER_ROOTS, Absence, ClientCert, SecretId, not_granted
 
+KIND = "/auth"  # after a question's token, this asks for the kind of key, which is a closed list too
+
 
 class SecretState(StrEnum):
     """A closed list, so that no text of a ramp's reaches a status."""
@@ -26,6 +28,7 @@ class SecretState(StrEnum):
     UNUSABLE = auto()
     OTHER_ROOTS = auto()
     OUT_OF_DATE = auto()
+    TOKEN_SERVER_DENIED = auto()
 
 
 def settings_of(effective: Alias) -> Iterator[tuple[str, SecretId]]:
@@ -66,6 +69,8 @@ def state_of(facts: Facts, effective: Alias, setting: str) -> SecretState:
             facts.roots(effective)
         except Refusal:
             return SecretState.OTHER_ROOTS
+        if value.token_server and facts.policy.forbids(effective.id.namespace, value.token_server.host):
+            return SecretState.TOKEN_SERVER_DENIED
     stale = isinstance(value, ClientCert) and out_of_date(x509.load_pem_x509_certificate(value))
     return SecretState.OUT_OF_DATE if stale else SecretState.OK
 
@@ -75,10 +80,13 @@ def describe(state: SecretState, setting: str, secret_id: SecretId, account: str
     cause = {
         SecretState.NOT_GRANTED: not_granted(secret_id, account).credentials,
         SecretState.MISSING: "does not exist",
-        SecretState.HOST_UNLISTED: f"does not list each of the alias's hosts and ports in {HOSTS}",
+        SecretState.HOST_UNLISTED: (
+            f"does not list each of the alias's hosts and ports in {HOSTS}, or its own token server"
+        ),
         SecretState.UNUSABLE: f"has a key or a value that cannot be used; {details}",
         SecretState.OTHER_ROOTS: OTHER_ROOTS,
         SecretState.OUT_OF_DATE: "holds a certificate that has expired, or is not valid yet",
+        SecretState.TOKEN_SERVER_DENIED: "names a token server that the policy's allowHosts does not cover",
     }[state]
     return f"egress-proxy/{setting}: the Secret {secret_id} {cause}"
 

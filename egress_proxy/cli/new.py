@@ -64,7 +64,7 @@ def _service(
     name: str, where: dict[str, str], remote: Endpoint, auth: Auth | None, ramp: str
 ) -> dict[str, Any]:
     annotations = {"mode": "reencrypt", "target": remote.host} | ({"credentials": name} if auth else {})
-    if auth is Auth.POSTGRESQL:
+    if auth is Auth.POSTGRESQL or (remote.port == 5432 and not auth):
         annotations["claim-ports"] = "true"  # a request to cancel a query names no host
         ports = [
             {

@@ -103,6 +103,11 @@ def test_a_login_is_ready_only_where_it_can_be_used(tmp_path, auth, protocol, mo
     assert words in row["message"] and row["ready"] == words.startswith("auth")
 
 
+def test_new_knows_postgresql_by_its_port():
+    [port] = yaml.safe_load(run("new", "db", "remote.test:5432").stdout)["spec"]["ports"]
+    assert (port["port"], port["appProtocol"]) == (5432, "postgresql")
+
+
 def test_new_grants_the_charts_account_whatever_the_ramps_service_is_called():
     *_, binding = yaml.safe_load_all(
         run("new", "a", "remote.test", "--auth=aws", "--ramp-service=out").stdout

@@ -82,6 +82,7 @@ def test_aliases_prints_a_table_or_json(tmp_path):
         "remote_tls": "modern",
         "log_requests": False,
         "credentials": None,
+        "auth": None,
         "client_cert": None,
         "fallbacks": None,
     }

@@ -65,7 +65,7 @@ def test_a_token_that_a_shell_left_out_is_refused(value):
 @pytest.mark.parametrize(
     ("key", "value", "cause"),
     [
-        ("auth", "query", "has the unknown annotation 'egress-proxy/auth'"),
+        ("auth", "digest", "has a bad egress-proxy/auth"),
         ("host", "a.test", "has the unknown annotation 'egress-proxy/host'"),
         ("pass-cookies", "yes please", "has a bad egress-proxy/pass-cookies"),
         ("hosts", "a.test:99999", "has a bad egress-proxy/hosts"),

@@ -35,7 +35,10 @@ class Peer:
         self.pieces = [piece for turn in turns for start, end in edges if (piece := turn[start:end])]
         self.sent, self.answers = b"", []
 
-    async def receive(self, expected=False):
+    def read(self):
+        return None
+
+    async def receive(self):
         piece = self.pieces.pop(0) if self.pieces else b""
         self.sent += piece
         return piece

@@ -17,6 +17,7 @@ from egress_proxy.connection.io.poller import Poller
 from egress_proxy.connection.io.socket import Socket
 from egress_proxy.connection.relay.flow import LARGE, Flow
 from egress_proxy.connection.relay.relay import Relay
+from egress_proxy.connection.relay.rewriter import Progress
 from egress_proxy.model.results import Result
 from tests.support.tls_sessions import session
 from tests.support.waiting import PATIENCE
@@ -74,7 +75,7 @@ async def passes(writer, reader, data):
 
 
 def rewriter(up):
-    return SimpleNamespace(up=up, needs_attention=False)
+    return SimpleNamespace(up=up, needs_attention=False, progress=Progress.UNFRAMED)
 
 
 def flow_between(client, remote, rewriter=None):

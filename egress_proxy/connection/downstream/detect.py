@@ -28,13 +28,14 @@ _REQUEST_LINE = re.compile(rb"[\r\n]*+[!-~]+ .+ HTTP/[0-9]\.[0-9]\r?(\n|\Z)")
 class Opening:
     """Filled in as bytes come, so that even a client that fails half-way is refused in its own protocol."""
 
+    wire = Wire.RAW
+    name: str | None = None
+    alpn: tuple[bytes, ...] = ()
+    asked_for_tls = False  # in PostgreSQL's way
+
     def __init__(self, client: Socket) -> None:
         self._client = client
-        self.wire = Wire.RAW
-        self.name: str | None = None
-        self.alpn: tuple[bytes, ...] = ()
         self.data = bytearray()  # what was read and is for the remote
-        self.asked_for_tls = False  # in PostgreSQL's way
 
     async def read(self, port: int, claimed: Protocol | None, has_tls: HasTls | None = None) -> bool:
         """False for a probe that left without a word. `claimed`: what a nameless client would speak."""

@@ -119,14 +119,6 @@ class Socket(SocketState):
             return 0
         return unsent
 
-    @property
-    def untroubled(self) -> bool:
-        """Nothing has ended or failed in either direction, and nothing waits to be sent."""
-        tls = self.tls and (self.tls.closed or self.tls.error or self.tls.unsent)
-        return not (
-            tls or self.ended or self.aborted or self.owes_fin or self.broken or self.backlog or self.early
-        )
-
     def is_quiet(self) -> bool:
         """Nothing waits to be read, not even an ending. The poller may not have been told yet."""
         try:
@@ -146,10 +138,13 @@ class Socket(SocketState):
     def close(self, reset: bool = False) -> None:
         if self.fd < 0:
             return
-        reset = reset or self.skips_time_wait
+        if self.skips_time_wait:
+            reset = True
         if self.account:
-            first = not (reset or self.aborted) and (self.shut_first if self.shut else self.is_established())
-            self.account.release(self, first)
+            if reset or self.aborted:
+                self.account.release(self, False)
+            else:
+                self.account.release(self, self.shut_first if self.shut else self.is_established())
         self.close_descriptor(reset)
 
     async def _sleep(self, mask: int) -> bytes:

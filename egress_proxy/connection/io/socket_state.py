@@ -124,6 +124,18 @@ class SocketState:
         queued: int = struct.unpack("i", fcntl.ioctl(self.fd, _SIOCOUTQNSD, b"\0\0\0\0"))[0]
         return queued + len(self.backlog)
 
+    @property
+    def untroubled(self) -> bool:
+        """Nothing has ended or failed in either direction, and nothing waits to be sent."""
+        tls = self.tls and (self.tls.closed or self.tls.error or self.tls.unsent)
+        return not (
+            tls or self.ended or self.aborted or self.owes_fin or self.broken or self.backlog or self.early
+        )
+
+    def leave_flow(self) -> None:
+        self.fast_path = False
+        self.flow = self.peer = self.rewrite = self.rewriter = None
+
     def is_established(self) -> bool:
         """The kernel has seen no FIN or reset, read or unread. Whoever sends the first FIN gets TIME_WAIT."""
         return not self.at_fin and self.raw.getsockopt(socket.IPPROTO_TCP, TCP_INFO, 1) == _ESTABLISHED
@@ -168,5 +180,5 @@ def _steer(each: SocketState, peer: SocketState, is_fed: bool, holds_fin: bool) 
         or (peer.broken and not each.broken)
         or len(each.backlog) > 2 * CHUNK  # it provokes replies of our own, and reads none
     )
-    each.fast_path = not (held_up or each.ended or peer.broken)
+    each.fast_path = not (held_up or peer.broken)
     each.watch(mask if held_up else mask | EPOLLIN)

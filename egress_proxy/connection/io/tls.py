@@ -19,6 +19,7 @@ class Session(_Typed):
 
     unsent = b""  # plaintext that waits for a renegotiation to end
     refused_renegotiation = False
+    checked_until = 0.0  # its session may be resumed until then
 
     def __init__(
         self, context: ssl.SSLContext, server_name: str | None = None, session: ssl.SSLSession | None = None
@@ -27,7 +28,6 @@ class Session(_Typed):
         name = server_name.encode() if server_name else None  # as text it would go through IDNA again
         self.ssl_object = context.wrap_bio(incoming, outgoing, name is None, name, session)
         self.established = self.needs_attention = self.closed = False
-        self.checked_until = 0.0  # its session may be resumed until then
         self.error: ssl.SSLError | None = None
         self.pending_output = b""
 

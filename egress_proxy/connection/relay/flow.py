@@ -55,12 +55,12 @@ class Flow:
         self.remote = client.peer = remote
         self.remotes += (remote,)
         remote.flow, remote.peer, remote.rewriter = self, client, self.rewriter
-        if not (self.rewriter or client.tls or remote.tls):
+        if not (client.tls or remote.tls or self.rewriter):
             self._untouched, self._is_tls = True, client.early.startswith(_TLS_HANDSHAKE)
 
     def detach(self, remote: Socket) -> None:
-        remote.fast_path = remote.paused = remote.has_more = False
-        remote.flow = remote.peer = remote.rewrite = remote.rewriter = None
+        remote.leave_flow()
+        remote.paused = remote.has_more = False
         self.remotes = () if len(self.remotes) == 1 else tuple(r for r in self.remotes if r is not remote)
         self.remote = self.client.peer = self.remotes[-1] if self.remotes else None
 
@@ -68,19 +68,22 @@ class Flow:
         """The fiber waits here while the poller does the work."""
         client = self.client
         try:
-            if client.early:
+            if early := bool(client.early):
                 self.forward_early(client)
             if self.remote and self.remote.early:
                 self.forward_early(self.remote)
-            self.attend(client)
+            if early:  # forwarding has attended to whatever needed it
+                self._update()
+            else:
+                self.attend(client)
             while not self.ending:
                 await wait(self)
             return self.ending
         finally:  # undoes the cycles, so that memory is freed now
             self.ending = self.ending or _INTERRUPTED
-            for each in client, *self.remotes:
-                each.fast_path = False
-                each.flow = each.peer = each.rewrite = each.rewriter = None
+            client.leave_flow()
+            for each in self.remotes:
+                each.leave_flow()
 
     def forward_early(self, source: Socket) -> None:
         while early := source.early:
@@ -96,7 +99,8 @@ class Flow:
     ) -> None:
         if not self.ending:
             self.ending = Ending(cause, by or self._first_to_end, error, self._answer_size, refusal)
-            for each in self.client, *self.remotes:
+            self.client.fast_path = False
+            for each in self.remotes:
                 each.fast_path = False
             self.poller.due.append(self._wake)
 
@@ -208,21 +212,22 @@ class Flow:
 
     def attend(self, source: Socket) -> None:
         """To whatever the rewriter or the source's TLS has flagged."""
-        if (tls := source.tls) and tls.needs_attention:
+        tls, rewriter = source.tls, self.rewriter
+        if tls and tls.needs_attention:
             self._alerted += (source,)
             if reply := tls.pending_output:
                 tls.pending_output = b""
                 tls.note_reply()
                 source.send(reply)
                 self.write_stopped(source)
-        if (rewriter := self.rewriter) and rewriter.needs_attention and not self.ending:
+        if rewriter and rewriter.needs_attention and not self.ending:
             rewriter.attend()
             if self.ending_held and not rewriter.waiting:
                 client = self.client
                 self.ending_held = client.ended = False
-                self.end(client, close_notify=not client.tls or client.tls.closed)
-        if alerted := self._alerted:
-            self._alerted = ()
+                self._end(client, close_notify=not client.tls or client.tls.closed)
+        if self._alerted:
+            alerted, self._alerted = self._alerted, ()
             for each in alerted:
                 if each.tls and each.flow is self:
                     self._attend_to_tls(each, each.tls)
@@ -239,7 +244,7 @@ class Flow:
             tls.needs_attention = False
         elif not (source.paused or (sink and sink.tls and sink.tls.unsent and not sink.ended)):
             tls.needs_attention = False
-            self.end(source, close_notify=True)
+            return self._end(source, close_notify=True)
         if tls.needs_attention and source not in self._alerted:
             self._alerted += (source,)
 
@@ -248,11 +253,13 @@ class Flow:
         # A failed write takes the socket's error, and a reset then reads like a FIN. Only EPIPE
         # says that there really was one before it.
         if not source.broken or source.broken.errno == errno.EPIPE:
-            self.end(source, close_notify=not source.tls)
+            self._end(source, close_notify=not source.tls)
+            if source.flow is self:
+                self._update()
         if source.broken:
             self.abort(source, source.broken)
 
-    def end(self, source: Socket, close_notify: bool) -> None:
+    def _end(self, source: Socket, close_notify: bool) -> None:
         """Tells the other side that `source` will send no more, in the way that it came."""
         client, rewriter = self.client, self.rewriter
         if rewriter and source is not client:
@@ -260,28 +267,32 @@ class Flow:
                 return
             if source.tls and source.tls.refused_renegotiation and rewriter.progress is Progress.AWAITING:
                 return self.abort(source, OSError(errno.ECONNABORTED, "it closed the connection"))
-        first, source.ended = not source.ended, True
-        if first:
+        if source.ended:  # this is the FIN behind its close_notify
+            first = close_notify = False
+        else:
+            first = source.ended = True
             self._first_to_end = self._first_to_end or source
         if source is not client:
-            self.hang_up(client, first and close_notify, source.at_fin)
+            self.hang_up(client, close_notify, source.at_fin)
         elif rewriter and rewriter.waiting:
             self.ending_held = True
         else:
-            self._pass_on_clients_ending(first, first and close_notify)
-        self._update()
+            self._pass_on_clients_ending(first, close_notify)
 
     def _pass_on_clients_ending(self, first: bool, close_notify: bool) -> None:
         client, remote = self.client, self.remote
         if first and remote:
             self._answer_size = remote.received
-            self._keeps_remote = bool(self.rewriter and self.rewriter.keeps_remote and remote.untroubled)
-            if not self._keeps_remote and remote.account and remote.account.scarce and remote.untroubled:
-                self._avoid_time_wait(remote, close_notify)
-        if self._keeps_remote or not remote:
-            return self.hang_up(client, close_notify, fin=True)
-        for each in self.remotes:
-            self.hang_up(each, close_notify, client.at_fin)
+            if remote.untroubled:
+                if self.rewriter and self.rewriter.keeps_remote:
+                    self._keeps_remote = True
+                elif remote.account and remote.account.scarce:
+                    self._avoid_time_wait(remote, close_notify)
+        if remote and not self._keeps_remote:
+            for each in self.remotes:
+                self.hang_up(each, close_notify, client.at_fin)
+        elif not client.owes_fin:
+            self.hang_up(client, close_notify, fin=True)
 
     def _avoid_time_wait(self, remote: Socket, close_notify: bool) -> None:
         """The client has ended first. Passing on its FIN would hold our port for a minute."""
@@ -300,8 +311,10 @@ class Flow:
 
     def hang_up(self, sink: Socket, close_notify: bool, fin: bool) -> None:
         """Without TLS there is only the FIN to say it with."""
-        sink.owes_fin |= fin or not sink.tls
-        if close_notify and sink.tls and (alert := sink.tls.close_notify()) and not sink.send(alert):
+        tls = sink.tls
+        if fin or not tls:
+            sink.owes_fin = True
+        if close_notify and tls and (alert := tls.close_notify()) and not sink.send(alert):
             self.write_stopped(sink)
 
     def close(self) -> None:
@@ -317,6 +330,6 @@ class Flow:
         if client.ended and not (self.ending_held or client.backlog):
             remote = self.remote
             if not remote or ((remote.ended or self._keeps_remote) and not remote.backlog):
-                self.finish(Cause.CLOSED)
+                return self.finish(Cause.CLOSED)
         if not self.ending:
             steer(client, self.remotes, self.fin_held_since > 0)

@@ -121,6 +121,8 @@ int forward(Turn *turn, SocketState *source)
         source->splicing = size >= LARGE;
         return spliced ? flush_pipe(turn, sink, size) : write_to(turn, sink, data);
     }
+    if (source->ended) /* see Flow.forward */
+        return 0;
     if (tls && decrypt(tls, &data) < 0)
         return -1;
     int status = is_set(source->rewrite) ? rewrite_to(turn, source, sink, data) : write_to(turn, sink, data);

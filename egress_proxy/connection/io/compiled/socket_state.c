@@ -15,7 +15,7 @@
     X(poller) X(address) X(tenant) X(tls) X(account) X(waiter) X(wrapper) X(early) X(backlog) X(broken) \
     X(flow) X(peer) X(rewrite) X(rewriter)
 
-static PyObject *shared_name, *now_name, *unsent_name;
+static PyObject *shared_name, *now_name, *unsent_name, *closed_name, *error_name;
 
 static int traverse(SocketState *self, visitproc visit, void *arg)
 {
@@ -44,6 +44,14 @@ static void dealloc(SocketState *self)
 static PyObject *failed(void)
 {
     return PyErr_SetFromErrno(PyExc_OSError);
+}
+
+static int is_true(PyObject *object, PyObject *name)
+{
+    PyObject *value = PyObject_GetAttr(object, name);
+    int answer = value ? PyObject_IsTrue(value) : -1;
+    Py_XDECREF(value);
+    return answer;
 }
 
 /* With a NULL handler it removes the entry. */
@@ -152,6 +160,24 @@ static PyObject *unsent(SocketState *self, PyObject *unused)
     return ioctl(self->fd, SIOCOUTQNSD, &queued) < 0 ? failed() : PyLong_FromSsize_t(queued + backlog_of(self));
 }
 
+static PyObject *untroubled(SocketState *self, void *unused)
+{
+    int trouble = self->ended || self->aborted || self->owes_fin || is_set(self->broken) || backlog_of(self);
+    if (!trouble && is_set(self->early))
+        trouble = PyObject_IsTrue(self->early);
+    PyObject *names[] = {closed_name, error_name, unsent_name};
+    for (size_t i = 0; !trouble && is_set(self->tls) && i < Py_ARRAY_LENGTH(names); i++)
+        trouble = is_true(self->tls, names[i]);
+    return trouble < 0 ? NULL : PyBool_FromLong(!trouble);
+}
+
+static PyObject *leave_flow(SocketState *self, PyObject *unused)
+{
+    self->fast_path = 0;
+    SET_NONE(flow) SET_NONE(peer) SET_NONE(rewrite) SET_NONE(rewriter)
+    Py_RETURN_NONE;
+}
+
 static int is_established(SocketState *self)
 {
     unsigned char state = 0; /* the first byte of tcp_info */
@@ -225,10 +251,7 @@ static int is_renegotiating(SocketState *self)
 {
     if (!is_set(self->tls) || PyObject_TypeCheck(self->tls, &RecordsType) || self->ended)
         return 0;
-    PyObject *held = PyObject_GetAttr(self->tls, unsent_name);
-    int answer = held ? PyObject_IsTrue(held) : -1;
-    Py_XDECREF(held);
-    return answer;
+    return is_true(self->tls, unsent_name);
 }
 
 static int steer_one(SocketState *each, SocketState *peer, int is_fed, int holds_fin)
@@ -241,7 +264,7 @@ static int steer_one(SocketState *each, SocketState *peer, int is_fed, int holds
         return -1;
     int held_up = each->at_fin || each->paused || backlog_of(peer) || renegotiating
         || (is_set(peer->broken) && !is_set(each->broken)) || backlog > 2 * CHUNK;
-    each->fast_path = !(held_up || each->ended || is_set(peer->broken));
+    each->fast_path = !(held_up || is_set(peer->broken));
     return watch(each, held_up ? mask : mask | EPOLLIN);
 }
 
@@ -272,7 +295,9 @@ int prepare_sockets(void)
     shared_name = PyUnicode_InternFromString("shared");
     now_name = PyUnicode_InternFromString("now");
     unsent_name = PyUnicode_InternFromString("unsent");
-    return shared_name && now_name && unsent_name ? 0 : -1;
+    closed_name = PyUnicode_InternFromString("closed");
+    error_name = PyUnicode_InternFromString("error");
+    return shared_name && now_name && unsent_name && closed_name && error_name ? 0 : -1;
 }
 
 #define FIELD(name, type) {#name, type, offsetof(SocketState, name)}
@@ -294,8 +319,10 @@ PyTypeObject SocketStateType = {
         METHOD("read", method_read, METH_NOARGS), METHOD("send", method_send, METH_O),
         METHOD("unsent", unsent, METH_NOARGS), METHOD("is_established", method_is_established, METH_NOARGS),
         METHOD("send_fin", send_fin, METH_NOARGS), METHOD("close_descriptor", close_descriptor, METH_O),
+        METHOD("leave_flow", leave_flow, METH_NOARGS),
         {NULL},
     },
+    .tp_getset = (PyGetSetDef[]){{"untroubled", (getter)untroubled}, {NULL}},
     .tp_members = (PyMemberDef[]){
         OBJECTS(OBJECT_FIELD)
         FIELD(received, T_LONGLONG), FIELD(lost, T_LONGLONG), FIELD(active, T_DOUBLE), FIELD(served, T_DOUBLE),

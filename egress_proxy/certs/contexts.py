@@ -4,7 +4,7 @@ import ctypes
 import os
 import re
 import ssl
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache, cached_property
 from pathlib import Path
@@ -66,6 +66,16 @@ def _piped(data: bytes) -> Iterator[str]:
         yield f"/dev/fd/{reader}"
 
 
+class ClientContext(ssl.SSLContext):
+    _offered: Sequence[str] = ()
+
+    def offer(self, protocols: Sequence[str]) -> None:
+        """By ALPN, in the next handshake. A client copies the list as it is made, so this cannot race."""
+        if protocols != self._offered:
+            self.set_alpn_protocols(protocols)
+            self._offered = protocols
+
+
 class Trust:
     """The roots that a remote must lead to, and what is presented to it. Raises ValueError for bad roots."""
 
@@ -82,14 +92,14 @@ class Trust:
         return contexts * (CONTEXT + ROOT * self.context.cert_store_stats()["x509"])
 
     @cached_property
-    def x25519_context(self) -> ssl.SSLContext:
+    def x25519_context(self) -> ClientContext:
         """Offers no other key exchange, which saves making a post-quantum key that would go unused."""
         context = _client_context(*self._settings)
         context.set_ecdh_curve("X25519")
         return context
 
     @cached_property
-    def legacy_context(self) -> ssl.SSLContext:
+    def legacy_context(self) -> ClientContext:
         context = _client_context(*self._settings)
         context.set_ciphers(LEGACY_SUITES)
         context.options &= ~ssl.OP_NO_RENEGOTIATION
@@ -120,9 +130,9 @@ def _roots_in(file: Path) -> set[bytes]:
     return {b"".join(body.split()) for body in _PEM_BODY.findall(file.read_bytes())}
 
 
-def _client_context(roots: bytes | None, system_roots: bool, identity: bytes | None) -> ssl.SSLContext:
+def _client_context(roots: bytes | None, system_roots: bool, identity: bytes | None) -> ClientContext:
     """Verifies chain and name. The flags are set here because Python's defaults vary by version."""
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context = ClientContext(ssl.PROTOCOL_TLS_CLIENT)
     context.options |= ssl.OP_NO_RENEGOTIATION
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     if identity:

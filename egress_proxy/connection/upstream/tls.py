@@ -89,7 +89,7 @@ class RemoteTls:
         context = (
             trust.legacy_context if target.legacy_tls else trust.x25519_context if x25519 else trust.context
         )
-        context.set_alpn_protocols(offer)  # a client copies the list as it is made, so this cannot race
+        context.offer(offer)
         tls = (RenegotiatingSession if target.legacy_tls else TlsSession)(
             context, target.server_name, session
         )

@@ -65,7 +65,7 @@ class Http1(Session[Http1Exchange]):
         chain, remote = self.chain, self._remote
         exchange = Http1Exchange(chain, self, request, request.host, self._target, monotonic())
         verdict = exchange.judge(chain.on_request)
-        if not verdict and exchange.target is self._ready_for and remote:
+        if exchange.target is self._ready_for and remote and not verdict:
             if not (remote.asked and (chain.retries or len(remote.asked) >= MAX_PIPELINED)):
                 return self._send(exchange, request, remote)
         self._pending.append((exchange, verdict))
@@ -108,7 +108,7 @@ class Http1(Session[Http1Exchange]):
             if exchange.awaits_100 and not requests.between_messages:
                 self._closing = requests.dropping = requests.paused = self.needs_attention = True
             if self._closing or self._winding_down:
-                response.edit(_KEEP_ALIVE, lambda *_: None)
+                response.drop(_KEEP_ALIVE)
                 response.add(b"Connection", b"close")
 
     # Everything but the usual request.
@@ -124,7 +124,7 @@ class Http1(Session[Http1Exchange]):
                     break
                 self._current, verdict = self._pending.popleft()
                 self._advance(self._current, verdict)
-            elif not requests.paused or self._closing or self._drainable or (remote and remote.holds_next):
+            elif self._closing or not requests.paused or self._drainable or (remote and remote.holds_next):
                 break
             else:
                 requests.paused = False
@@ -134,10 +134,10 @@ class Http1(Session[Http1Exchange]):
             self._check_request(requests.error.outcome)
         if self._closing and not (remote and (remote.asked or remote.answering)):
             self._finish()
-        self.flow.client.paused = bool(
-            requests.error or (requests.partial and requests.paused and requests.between_messages)
-        )
-        self.needs_attention = requests.paused or bool(requests.error)
+        if requests.error or (requests.partial and requests.paused and requests.between_messages):
+            self.flow.client.paused = self.needs_attention = True
+        else:
+            self.flow.client.paused, self.needs_attention = False, requests.paused
 
     def _check_remote(self, remote: Http1Remote) -> None:
         remote.check_excess()
@@ -179,8 +179,10 @@ class Http1(Session[Http1Exchange]):
         """A body that the client is sending still goes on, and whatever follows that is dropped."""
         requests, client = self._requests, self.flow.client
         self._finished = self._closing = True
-        requests.paused = not requests.between_messages
-        requests.dropping |= requests.between_messages
+        if requests.between_messages:
+            requests.paused, requests.dropping = False, True
+        else:
+            requests.paused = True
         if not client.owes_fin:
             self.flow.hang_up(client, close_notify=True, fin=True)
 
@@ -192,7 +194,9 @@ class Http1(Session[Http1Exchange]):
         if self._remote and (self._remote.lost or self._remote.upstream.target != exchange.target):
             self._let_go(self._remote)
         if not self._remote:
-            self._find_remote(exchange, may_be_used=not exchange.sent and exchange.repeatable)
+            self._find_remote(
+                exchange, exchange.chain.destination.pooled and not exchange.sent and exchange.repeatable
+            )
         if not (remote := self._remote):
             return
         self._current, self._ready_for = None, exchange.target
@@ -217,7 +221,7 @@ class Http1(Session[Http1Exchange]):
         if remote.unproven_since:
             self._stop_timer()
             self._pool.distrust(upstream.target, remote.unproven_since)
-        reusable = self.keeps_remote and remote.socket.untroubled and upstream.target in where.targets
+        reusable = remote.socket.untroubled and self.keeps_remote and upstream.target in where.targets
         self._detach(upstream)
         self._remote = None
         remote.release()
@@ -347,7 +351,9 @@ class Http1(Session[Http1Exchange]):
     @property
     def keeps_remote(self) -> bool:
         """One that was sent any body is spent, so it cannot be in the middle of a request."""
-        return bool(self._remote and self.chain.destination.pooled and self._remote.reusable)
+        if self.chain.destination.pooled and self._remote:
+            return self._remote.reusable
+        return False
 
     @property
     def progress(self) -> Progress:

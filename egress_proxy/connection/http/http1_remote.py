@@ -55,9 +55,10 @@ class Http1Remote:
         self.asked: deque[Http1Exchange] = deque()  # whose responses have not begun
         self.framing = Framing(LENIENT, self._response, self._ended, holder.flag)
         self._read: Callable[[Bytes], Bytes] = self.framing.feed
-        self.socket.rewrite = self._read
         if upstream.used:
             self.unproven_since, self.socket.rewrite = monotonic(), self._read_first
+        else:
+            self.socket.rewrite = self._read
 
     def start_screening(self) -> None:
         if not self.screen:
@@ -92,14 +93,18 @@ class Http1Remote:
 
     def _response(self, head: bytes) -> bytes:
         asked = self.asked
-        if head[0] != 72 or not asked:  # 72 is an H
+        if asked and head[0] == 72:  # an H
+            exchange = asked[0]
+        else:
             self.spent = True
             if not (head := _PAST_THE_END.sub(b"", head, 1)):
                 return b""
-            if not asked and (self._holder.waiting or not self.latest or not parse_response(head, False)):
+            if asked:
+                exchange = asked[0]
+            elif self.latest and not self._holder.waiting and parse_response(head, False):
+                exchange = self.latest  # a remote may say 408 unasked
+            else:
                 return self.lose()
-        exchange = asked[0] if asked else self.latest  # a remote may say 408 unasked
-        assert exchange
         if not (response := parse_response(head, exchange.request.method == b"HEAD")):
             raise bad_request("the response is not HTTP/1")
         if verdict := exchange.on_response(response):
@@ -152,7 +157,9 @@ class Http1Remote:
 
     @property
     def reusable(self) -> bool:
-        if self.spent or self.framing.partial or self.framing.error or not (self.latest and self.at_rest):
+        if self.spent or self.asked or self.answering or self.socket.has_more:
+            return False
+        if self.framing.partial or self.framing.error or not self.latest:
             return False
         return reuse.stays_open(self.latest.request, self.head)
 

@@ -9,6 +9,7 @@ SILENCE = 1.0  # seconds; enough for a request to cross the world, be lost once,
 
 _CONNECTION = FieldNames([b"connection"])
 _CLOSE = rb"connection[ \t]*+:(?:[^\n,]*+,)*?[^\S\n]*+close[^\S\n]*+[,\n]"
+_JUST_CLOSE = re.compile(rb"\n(?i:connection: close)\r")
 _TIMEOUT = re.compile(rb"\nkeep-alive\s*:[^\n]*?\btimeout\s*=\s*([0-9]{1,9})", re.I).search
 # These authenticate the connection, and not the request.
 _IDENTITY = rb"(?:authorization|www-authenticate)\s*:[^\n]*?\b(?:ntlm|negotiate|kerberos)\b"
@@ -32,9 +33,12 @@ def stated_timeout(response_head: bytes) -> int | None:
 
 def drop_close(request: Http1Request) -> bool:
     """Whether it said close, and the remote will stay open now that it does not."""
-    if found := request.minor == b"1" and not request.upgrades and bool(says_close(request.text)):
+    if request.minor != b"1" or request.upgrades or not says_close(request.text):
+        return False
+    request.text = _JUST_CLOSE.sub(b"", request.text)
+    if says_close(request.text):
         request.edit(_CONNECTION, _without_close)
-    return found
+    return True
 
 
 def _without_close(_: bytes, value: bytes) -> bytes | None:

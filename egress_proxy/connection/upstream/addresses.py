@@ -33,8 +33,9 @@ class Addresses:
         """If that takes no look-up."""
         if judged := self._judged.get(target):
             name = judged.name
-            fresh = name.addresses is judged.given and name.valid_until >= monotonic()
-            if fresh and self._guard.pod_addresses.isdisjoint(judged.spellings):
+            if name.addresses is not judged.given or name.valid_until < monotonic():
+                return None
+            if self._guard.pod_addresses.isdisjoint(judged.spellings):
                 name.used = True
                 return judged.allowed
         return None

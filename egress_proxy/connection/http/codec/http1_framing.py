@@ -78,17 +78,18 @@ class Framing:
         # The usual read holds one head, and then no more than its body.
         if type(data) is not bytes:
             data = bytes(data)
-        if (end := data.find(b"\n\r\n", 0, MAX_HEAD) + 3) < 3 or data.find(b"\n\n", 0, end) >= 0:
+        if not (found := END_OF_HEAD(data, 0, MAX_HEAD)):
             return self._scan(data)
+        end = found.end()
         try:
             changed = self._on_head(head := data[:end])
         except Refusal as refusal:
             return self.fail(refusal)
-        if (rest := len(data) - end) > self.body:
+        if (to_come := self.body + end - len(data)) < 0:
             self._count(0)
             return changed + self._scan(data[end:])
-        self.body -= rest
-        if not self.body and self._on_end and not self.chunked:
+        self.body = to_come
+        if self._on_end and not to_come and not self.chunked:
             self._on_end()
         return data if changed is head else changed + data[end:]
 

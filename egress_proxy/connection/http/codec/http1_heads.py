@@ -39,6 +39,7 @@ _IN_REQUEST, _IN_RESPONSE = (
 )
 # After these upgrades a client could name any host again, out of our sight.
 _ESCAPES = re.compile(rb"h2|http|tls").search
+_BODILESS = frozenset([*range(200), 204, 304])
 _UPGRADE, _TRANSFER_ENCODING = FieldNames([b"upgrade"]), FieldNames([b"transfer-encoding"])
 
 
@@ -55,6 +56,9 @@ class _Head(Struct, gc=False):
 
     def edit(self, names: FieldNames, change: Change) -> None:
         self.text = names.lines.sub(lambda line: _changed(line, change), self.text)
+
+    def drop(self, names: FieldNames) -> None:
+        self.text = names.lines.sub(b"", self.text)
 
     def add(self, name: bytes, value: bytes) -> None:
         check_field(name, value)
@@ -108,7 +112,8 @@ def parse_request(head: bytes) -> Http1Request:
         raise bad_request("the request has two Host headers" if twice else "the request's head is malformed")
     method, path, minor, host = found.groups()
     if host is not None:
-        text, host = head[: found.start(4)] + b"\0" + head[found.end(4) :], host.rstrip(b" \t")
+        start, end = found.span(4)
+        text, host = head[:start] + b"\0" + head[end:], host.rstrip(b" \t")
     elif minor == b"0":
         text = head[:-2] + b"Host: \0\r\n\r\n"
     else:
@@ -117,7 +122,7 @@ def parse_request(head: bytes) -> Http1Request:
     if found_fields := _IN_REQUEST(head.lower()):
         request.noted.update(found_fields)
         _frame_request(request, found_fields)
-    if path[0] != 47 or (len(method) == 7 and method.upper() == b"CONNECT"):  # 47 is a slash
+    if path[0] != 47 or method.upper() == b"CONNECT":  # 47 is a slash
         authority, request.path = split_target(method, path)
         request.text = request.text[: found.start(2)] + request.path + request.text[found.end(2) :]
         request.host = authority or host
@@ -157,7 +162,7 @@ def _frame_request(request: Http1Request, found: list[tuple[bytes, bytes]]) -> N
     if b"upgrade" in fields:
         request.upgrades = request.method != b"HEAD" and not _ESCAPES(fields[b"upgrade"])
         if not request.upgrades:
-            request.edit(_UPGRADE, lambda *_: None)
+            request.drop(_UPGRADE)
 
 
 def parse_response(head: bytes, to_head: bool) -> Http1Response | None:
@@ -171,7 +176,7 @@ def parse_response(head: bytes, to_head: bool) -> Http1Response | None:
     fields = dict(noted := _IN_RESPONSE(head.lower()))
     if b"" in fields:  # a proxy unfolds these (RFC 9112, 5.2)
         return parse_response(_FOLD.sub(b" ", head), to_head)
-    if status < 200 or status == 204 or status == 304 or to_head:
+    if status in _BODILESS or to_head:
         length = ENDLESS if status == 101 else 0
         if b"transfer-encoding" in fields and not to_head:
             # Some clients would wait for a last chunk, and others would choke on one. So none is announced.

@@ -124,10 +124,10 @@ class Peer(Streams, ABC):
         self.has_more, work, self.unfinished = False, self.unfinished, None
         if work:
             work()
-        self._unread += data
-        if len(self._unread) < self._wanted:
+        if len(self._unread) + len(data) < self._wanted:
+            self._unread += data
             return b""
-        unread, self._wanted = bytes(self._unread), 0
+        unread, self._wanted = b"".join((self._unread, data)), 0
         self._unread.clear()
         return unread
 

@@ -1,5 +1,6 @@
 """Connections to remotes that no client holds now, each until it expires or its remote speaks."""
 
+import math
 from collections.abc import Callable, Hashable
 from time import monotonic
 
@@ -8,13 +9,14 @@ from msgspec import Struct
 from egress_proxy.connection.io.poller import Poller
 from egress_proxy.connection.io.portable import EPOLLIN
 from egress_proxy.connection.io.socket import Socket
+from egress_proxy.connection.io.timers import Pending
 from egress_proxy.connection.upstream.connect import Connector, Upstream
 from egress_proxy.connection.upstream.spares import Demand
 
 MAX_IDLE = 512  # in one worker; each holds some 60 KiB of TLS
 MAX_PER_CALLER = 128  # so that one namespace cannot push out every other's
 MAX_GREETING = 1 << 10  # bytes; an HTTP/2 server's settings take some tens
-SWEEP = 0.25  # seconds between looks for those that have expired
+SWEEP = 0.25  # the fewest seconds between looks for those that have expired
 
 
 class Idle(Struct, eq=False):
@@ -33,6 +35,11 @@ class Idle(Struct, eq=False):
         if not self.is_sound():
             self.report(still_open=False)
             self.shelf.retire(self)
+
+    @property
+    def next_look(self) -> float:
+        """When a sweep has something to do for it. A spare is reported on by every one."""
+        return 0.0 if self.demand else self.expires
 
     def report(self, still_open: bool) -> None:
         if self.demand:
@@ -63,7 +70,8 @@ class IdleConnections:
         self.all: dict[Idle, None] = {}  # the first to have come is the first to go
         self.by_key: dict[Hashable, list[Idle]] = {}
         self._by_caller: dict[str, int] = {}
-        self._sweeping = False
+        self._timer: Pending = {}
+        self._next_look = math.inf  # or earlier, if that one has been taken
         self.closed = False  # the ramp is draining
 
     def put(self, idle: Idle) -> None:
@@ -78,8 +86,8 @@ class IdleConnections:
         remote.flow = idle
         remote.watch(EPOLLIN)
         self.make_room()
-        if not self._sweeping:
-            self._sweep()
+        if idle.next_look < self._next_look:
+            self._sweep_at(idle.next_look)
 
     def take(self, idle: Idle) -> Upstream:
         key, idle.upstream.socket.flow = idle.key, None
@@ -119,6 +127,11 @@ class IdleConnections:
         for idle in self.all:
             idle.report(still_open=True)
         self.retire_all(lambda idle: idle.expires <= now)
-        self._sweeping = bool(self.all)
-        if self._sweeping:
-            self._timers.start(SWEEP, self._sweep)
+        self._next_look = math.inf
+        if self.all:
+            self._sweep_at(min([idle.next_look for idle in self.all]))
+
+    def _sweep_at(self, when: float) -> None:
+        self._next_look, steps = when, max(math.ceil((when - monotonic()) / SWEEP), 1)
+        self._timer.pop(self._sweep, None)
+        self._timer = self._timers.start(steps * SWEEP, self._sweep)

@@ -179,8 +179,11 @@ def test_the_soak_finds_a_credential_out_of_place(alias, token, met):
 
 def test_the_profile_fails_when_a_count_grows_by_a_tenth():
     for recorded in json.loads(RECORDED.read_text()).values():
-        assert list(recorded) == CELLS
-    assert grown({"a": 1099, "b": 1101}, {"a": 1000, "b": 1000}) == [
+        assert list(recorded["bytecodes"]) == list(recorded["calls"]) == CELLS
+    assert grown("calls", {"a": 33.1, "b": 1.9}, {"a": 30.0, "b": 0.6}) == [
+        "a takes 33.1 calls, and 30.0 are recorded"
+    ]
+    assert grown("bytecodes", {"a": 1099, "b": 1101}, {"a": 1000, "b": 1000}) == [
         "b takes 1101 bytecodes, and 1000 are recorded"
     ]
 

@@ -1,7 +1,7 @@
 """Count the bytecodes and system calls for a connection and for a request, in each mode.
 
 The loads are those of `make compare`, on one connection at a time. It needs Python 3.12 or later.
-Exits with 1 if a count of bytecodes is a tenth above the one recorded for this version of Python.
+Exits with 1 if a count is a tenth above the one recorded for this version of Python.
 """
 
 import json
@@ -26,9 +26,12 @@ from loadtest.support.programs import from_debian
 from loadtest.support.ramp import NO_POOL, Mode, Ramp, dns_name, service, start_ramp
 from loadtest.support.remote import FALLBACK_NAME, start_remote
 
-RECORDED = Path(__file__).with_name("bytecodes.json")
+RECORDED = Path(__file__).with_name("counts.json")
 ALLOWED = 1.1
-NOISE = 25  # Bytecodes. A request that the C part forwards alone has almost none.
+# No count fails while it is this low. A request that the C part forwards alone has almost no bytecodes,
+# and requests in HTTP/2 share their system calls.
+NOISE = {"bytecodes": 25, "calls": 2}
+WAITS = {"epoll_wait", "futex", "clock_nanosleep"}  # Only shown: they depend on who else has the core.
 MAX_WAKE_UPS = 12  # Half of that is usual: the loop's two, and two for each file that it follows.
 PYTHON = "{}.{}".format(*sys.version_info)
 CELLS = [f"{mode} {name}" for name in ("connect", "small") for mode in Mode] + ["http pooled", "http h2"]
@@ -42,6 +45,10 @@ class Counts(NamedTuple):
 
     bytecodes: dict[Where, float]
     calls: dict[str, float]
+
+    @property
+    def steady_calls(self) -> float:
+        return sum(count for name, count in self.calls.items() if name not in WAITS)
 
 
 def _measure(lab: Lab, ramp: Ramp, cell: str, at_rest: Counter[Where], calls: bool) -> Counts:
@@ -139,12 +146,31 @@ def _print_table(title: str, columns: dict[str, Counter[str]], least: float, dig
     click.echo("".join(f"| {' | '.join(row)} |\n" for row in rows))
 
 
-def grown(totals: dict[str, int], recorded: dict[str, int]) -> list[str]:
+def grown(unit: str, totals: dict[str, float], recorded: dict[str, float]) -> list[str]:
     return [
-        f"{cell} takes {count} bytecodes, and {recorded[cell]} are recorded"
+        f"{cell} takes {count} {unit}, and {recorded[cell]} are recorded"
         for cell, count in totals.items()
-        if count > max(ALLOWED * recorded[cell], NOISE)
+        if count > max(ALLOWED * recorded[cell], NOISE[unit])
     ]
+
+
+def _hold_to_record(totals: dict[str, dict[str, float]], record: bool) -> None:
+    """`totals` are by unit, and then by cell."""
+    recorded = json.loads(RECORDED.read_text())
+    if record:
+        for unit, counts in totals.items():
+            recorded.setdefault(PYTHON, {}).setdefault(unit, {}).update(counts)
+        RECORDED.write_text(json.dumps(recorded, indent=2) + "\n")
+        return
+    causes = []
+    for unit, counts in totals.items():
+        if not (before := recorded.get(PYTHON, {}).get(unit)):
+            raise VoidRun(f"no {unit} are recorded for Python {PYTHON}; --record does that")
+        if any(count < before[cell] / 2 - NOISE[unit] for cell, count in counts.items()):
+            raise VoidRun("a count is under half of the recorded one; if that is true, --record it")
+        causes += grown(unit, counts, before)
+    if causes:
+        raise click.ClickException("; ".join(causes))
 
 
 @click.command(help=__doc__)
@@ -181,17 +207,12 @@ def main(cells: Sequence[str], functions: bool, calls: bool, record: bool) -> No
     if wake_ups > MAX_WAKE_UPS:
         raise click.ClickException("an idle ramp does not sleep")
 
-    totals = {cell: max(round(each.total()), 0) for cell, each in bytecodes.items()}
-    recorded = json.loads(RECORDED.read_text())
-    if record:
-        recorded[PYTHON] = recorded.get(PYTHON, {}) | totals
-        RECORDED.write_text(json.dumps(recorded, indent=2) + "\n")
-    elif PYTHON not in recorded:
-        raise VoidRun(f"no counts are recorded for Python {PYTHON}; --record does that")
-    elif any(count < recorded[PYTHON][cell] / 2 - NOISE for cell, count in totals.items()):
-        raise VoidRun("a count is under half of the recorded one; if that is true, --record it")
-    elif causes := grown(totals, recorded[PYTHON]):
-        raise click.ClickException("; ".join(causes))
+    totals: dict[str, dict[str, float]] = {
+        "bytecodes": {cell: max(round(each.total()), 0) for cell, each in bytecodes.items()}
+    }
+    if calls:
+        totals["calls"] = {cell: round(each.steady_calls, 1) for cell, each in measured.items()}
+    _hold_to_record(totals, record)
 
 
 if __name__ == "__main__":

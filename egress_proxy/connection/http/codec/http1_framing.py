@@ -9,6 +9,8 @@ from collections.abc import Callable
 from re import Pattern
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from egress_proxy.connection.http.codec.syntax import FIELD, MAX_HEAD, bad_request, head_too_large
 from egress_proxy.connection.io.buffers import Bytes
 from egress_proxy.model.results import Refusal
@@ -42,30 +44,24 @@ LENIENT = Chunks(
 )
 
 
-class Framing:
+class Framing(Struct, eq=False):
     """`on_head` returns the head to send, and sets `body` or calls `expect_body`.
 
     `on_end` is called at the end of each message, and `on_attention` at a fault or an unfinished head.
     """
 
+    _chunks: Chunks
+    _on_head: Callable[[bytes], bytes]
+    _on_end: Callable[[], None] | None
+    _on_attention: Callable[[], None]
+    _on_line: Callable[[bytes], bytes] | None = None  # for the next one of a chunked body
     drops_trailer: Callable[[bytes], bool] | None = None  # by its name
-
-    def __init__(
-        self,
-        chunks: Chunks,
-        on_head: Callable[[bytes], bytes],
-        on_end: Callable[[], None] | None,
-        on_attention: Callable[[], None],
-    ) -> None:
-        self._chunks = chunks
-        self._on_head = self._step = on_head
-        self._on_end, self._on_attention = on_end, on_attention
-        self.body = 0  # bytes that pass before the next head or line
-        self.chunked = False
-        self.partial = bytearray()  # an unfinished head or line, or what came while paused
-        self.paused = False  # holds back the next message
-        self.dropping = False  # nothing more is passed on
-        self.error: Refusal | None = None
+    body: int = 0  # bytes that pass before the next head or line
+    chunked: bool = False
+    partial: bytearray = bytearray()  # an unfinished head or line, or what came while paused
+    paused: bool = False  # holds back the next message
+    dropping: bool = False  # nothing more is passed on
+    error: Refusal | None = None
 
     @property
     def between_messages(self) -> bool:
@@ -145,7 +141,7 @@ class Framing:
                     break
                 elif found := self._find_end(data, at):
                     start, at = at, found.end()
-                    out.append(self._step(data[start:at]))
+                    out.append((self._on_line or self._on_head)(data[start:at]))
                     self._count(0)
                 elif size - at > MAX_HEAD:
                     raise head_too_large()
@@ -161,7 +157,7 @@ class Framing:
 
     def expect_body(self, length: int) -> None:
         if length == CHUNKED:
-            self.chunked, self._step = True, self._chunk_size
+            self.chunked, self._on_line = True, self._chunk_size
         else:
             self.body = length
 
@@ -169,18 +165,18 @@ class Framing:
         if not (found := self._chunks.size.fullmatch(line)):
             raise bad_request("a chunk's size is malformed")
         self.body = int(found[1], 16)
-        self._step = self._chunk_end if self.body else self._trailer
+        self._on_line = self._chunk_end if self.body else self._trailer
         return line
 
     def _chunk_end(self, line: bytes) -> bytes:
         if line not in self._chunks.blank:
             raise bad_request("a chunk is longer than it said")
-        self._step = self._chunk_size
+        self._on_line = self._chunk_size
         return line
 
     def _trailer(self, line: bytes) -> bytes:
         if line in self._chunks.blank:
-            self.chunked, self._step = False, self._on_head
+            self.chunked, self._on_line = False, None
         elif not self._chunks.trailer.fullmatch(line):
             raise bad_request("a trailer is malformed")
         elif self.drops_trailer and self.drops_trailer(line.partition(b":")[0]):
@@ -189,4 +185,4 @@ class Framing:
 
     def release(self) -> None:
         """Drops the references that would leave a finished connection to the cycle collector."""
-        del self._on_head, self._on_end, self._on_attention, self._step
+        del self._on_head, self._on_end, self._on_attention, self._on_line

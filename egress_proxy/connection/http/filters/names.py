@@ -50,8 +50,10 @@ class Names(Filter):
         if request.host != self._checked and request.host:
             self._check(host_in(request.host))
             self._checked = request.host
-        if exchange.target is self._target or not self._host:
-            request.host = self._host or request.host or self._dialled
+        if not self._host:
+            request.host = request.host or self._dialled
+        elif exchange.target is self._target:
+            request.host = self._host
         else:
             request.host = exchange.target.authority.encode()
         if request.noted and not _RARE.isdisjoint(request.noted):

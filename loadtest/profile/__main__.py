@@ -19,6 +19,7 @@ from typing import NamedTuple
 
 import click
 
+from egress_proxy.connection.upstream import spares
 from loadtest.support.lab import Lab, VoidRun, open_lab
 from loadtest.support.load import WORKLOADS, Target, generate
 from loadtest.support.measure import SETTLE
@@ -77,6 +78,7 @@ def _wake_ups(ramp: Ramp) -> float:
             int(re.findall(r"\nvoluntary_ctxt_switches:\s*(\d+)", each.read_text())[0]) for each in threads
         )
 
+    time.sleep(spares.LIFETIME)  # The pool watches a spare until then.
     before = so_far()
     time.sleep(3)
     return (so_far() - before) / 3

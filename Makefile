@@ -7,7 +7,7 @@ BUILT_FROM := pyproject.toml $(wildcard egress_proxy/connection/io/compiled/*.[c
 INSTALL = rm -f egress_proxy/connection/io/compiled/_core.$$($(BIN)/python -c 'import sys; print(sys.implementation.cache_tag)')*.so \
 	&& $(BIN)/pip install --quiet --editable
 
-.PHONY: demo programs try-programs test test-pure test-compiled test-cluster lint test-oldest compare profile footprint rules keys fairness distance scale soak loadtest clean
+.PHONY: demo programs try-programs test test-pure test-compiled test-cluster lint test-oldest compare profile footprint rules keys scrape fairness distance scale soak loadtest clean
 
 demo: $(VENV)/.installed
 	$(BIN)/egress-proxy demo
@@ -61,7 +61,7 @@ test-oldest:
 	PIP_CONSTRAINT=.venv-oldest/bounds.txt $(MAKE) test VENV=.venv-oldest
 
 # For these, LOAD holds more options; LOAD=--help lists them.
-compare profile footprint rules keys fairness: $(VENV)/.installed
+compare profile footprint rules keys scrape fairness: $(VENV)/.installed
 	$(BIN)/python -m loadtest.$@ $(LOAD)
 
 distance: $(VENV)/.load

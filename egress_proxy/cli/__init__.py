@@ -12,6 +12,7 @@ _SUMMARIES = {
     "ca": "Make and look after the certificate authority.",
     "check": "Validate manifests or a policy, with no cluster.",
     "cluster-api": "Keep an alias for each Cluster API Cluster's control plane.",
+    "connections": "List the connections that are open now.",
     "controller": "Sign leaves, publish the roots, and report on aliases.",
     "demo": "Show each mode, on loopback, with no cluster.",
     "explain": "Say which step of a connection fails, and how to mend it.",

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from egress_proxy.cli import options
+from egress_proxy.cli.table import as_table
 from egress_proxy.model.aliases.alias import Alias
 from egress_proxy.model.aliases.settings import Settings
 from egress_proxy.model.facts import Facts
@@ -118,9 +119,5 @@ def _columns(rows: list[dict[str, Any]]) -> str:
             settings = str(Settings(row))
             lines.append([*line, "yes", ports or "any", ",".join(row["callers"]), settings])
         else:
-            lines.append(
-                [*line, f"{'unknown' if row['ready'] is None else 'no'}: {row['problem']}", "", "", ""]
-            )
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    widths[3] = len("READY")  # a problem runs on, in place of the rest
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+            lines.append([*line, f"{'unknown' if row['ready'] is None else 'no'}: {row['problem']}"])
+    return as_table(lines)

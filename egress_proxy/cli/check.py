@@ -87,7 +87,7 @@ class _Findings:
                 f"egress-proxy/remote-ca: the ConfigMap {alias.id.namespace}/{REMOTE_CA} is not among these "
                 "files, and the alias is bad without it"
             )
-        for host in alias.target, *alias.fallbacks, *alias.also_hosts:
+        for host in alias.target, *alias.other_hosts, *alias.also_hosts:
             if cause := closed_address(self.facts, alias, host):
                 yield str(cause)
 

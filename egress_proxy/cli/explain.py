@@ -129,4 +129,5 @@ def _who(facts: Facts, api: Api | None, source: str | PodId) -> tuple[str | None
     address, (_, kept) = pod["status"].get("podIP"), digest_pod(pod)
     if address and pod["spec"].get("hostNetwork") and (by_range := facts.caller_at(address)):
         return address, by_range, pod
-    return address, Caller(Scope(namespace, kept.links if kept else ()), name), pod
+    scope = Scope(namespace, kept.links, kept.blocked) if kept else Scope(namespace, ())
+    return address, Caller(scope, name), pod

@@ -21,14 +21,11 @@ from egress_proxy.model.names import (
     normalise,
     quote,
 )
-from egress_proxy.model.parsers import parse_namespace
+from egress_proxy.model.parsers import parse_duration, parse_namespace
 from egress_proxy.model.policy.guard import parse_address, parse_range
 from egress_proxy.ramp.settings import Listen, usable_cpus
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-_UNITS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
-_PART = r"([0-9]+(?:\.[0-9]+)?|\.[0-9]+) ?(ms|s|m|h|d|$)"
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg]
@@ -55,12 +52,6 @@ def default_domain() -> str:
         return domain_from_search_list(Path("/etc/resolv.conf").read_text(errors="replace"))
     except OSError:
         return DEFAULT_DOMAIN
-
-
-def parse_duration(text: str) -> float:
-    if len(text) > 20 or not re.fullmatch(f"(?:{_PART})+", text.lower()):
-        raise ValueError(f"{quote(text)} is not a duration such as 10, 500ms, 5m or 1h30m")
-    return sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, text.lower()))
 
 
 def _timeout(text: str) -> float:

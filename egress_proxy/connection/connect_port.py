@@ -80,7 +80,11 @@ async def _prepare(connection: Connection, host: str) -> Plan | None:
             return None
         raise
     if not plan.route.target.tls:
-        connection.hold(await worker.failover.connect(plan.targets, worker.connector.connect))
+        connection.hold(
+            await worker.failover.connect(
+                connection.drawn(plan) if plan.splits else plan.targets, worker.connector.connect
+            )
+        )
     elif not plan.route.fallbacks:  # our own TLS must wait for the client's offer of protocols
         connection.fiber.set_deadline(worker.connect_timeout, _NOT_VETTED)
         await worker.connector.vet(plan.route.target)

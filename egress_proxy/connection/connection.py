@@ -20,11 +20,13 @@ from egress_proxy.connection.relay.rewriter import Progress
 from egress_proxy.connection.routing.claims import TlsProbe
 from egress_proxy.connection.routing.withdrawal import AccessRecheck, check_secrets, check_unread
 from egress_proxy.connection.upstream.connect import Upstream
+from egress_proxy.model.aliases.alias import Protocol
 from egress_proxy.model.callers import Caller, Scope
 from egress_proxy.model.names import join_host_port
 from egress_proxy.model.results import Outcome, Reason, Refusal, Result
 from egress_proxy.model.routing.other_hosts import NO_ALIAS
-from egress_proxy.model.routing.route import Wire
+from egress_proxy.model.routing.route import Wire, draw_for
+from egress_proxy.model.routing.target import Target
 from egress_proxy.report.access import Record, access_line
 
 Story = Callable[["Connection"], Awaitable[Outcome | None]]  # None for a probe. It may raise Refusal instead.
@@ -42,6 +44,7 @@ class Connection:
     upstream: Upstream | None = None  # unless it is HTTP, where each request has its own
     session: Session[Any] | None = None
     flow: Flow | None = None
+    started = 0.0
     _would_deny: Reason | None = None
 
     def __init__(
@@ -68,7 +71,7 @@ class Connection:
 
     async def _run(self) -> None:
         """However the story ends, all its sockets are closed and the outcome is reported."""
-        started, error_sent = monotonic(), False
+        self.started, error_sent = monotonic(), False
         try:
             outcome = await self._story(self)
         except Interrupted:
@@ -83,7 +86,7 @@ class Connection:
             if outcome and not outcome.orderly and (outcome.result is not Result.OK or self._is_sending()):
                 error_sent = await self._break_off(outcome)
         finally:
-            self._close(outcome, error_sent, monotonic() - started)
+            self._close(outcome, error_sent, monotonic() - self.started)
 
     # The steps that every story takes.
 
@@ -107,6 +110,11 @@ class Connection:
         self.plan, record = plan, self.record
         record.alias, record.mode, record.remote = plan.log_fields
         return plan
+
+    def drawn(self, plan: Plan) -> list[Target]:
+        """Its targets under `split`. A PostgreSQL client's request to cancel must find the same server."""
+        by_client = plan.route.protocol is Protocol.POSTGRESQL or plan.port == 5432
+        return plan.route.order(draw_for(self.client.address if by_client else self.record.connection))
 
     def hold(self, upstream: Upstream) -> Upstream:
         """For a stream that is not HTTP."""

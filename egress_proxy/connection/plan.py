@@ -34,6 +34,7 @@ class Plan:
             self.targets = [each._replace(tls=True) for each in self.targets]
             route = replace(route, target=self.targets[0], fallbacks=tuple(self.targets[1:]))
         self.route: Route = route
+        self.splits = bool(route.effective_alias.split)
         self.log_fields = route.label, route.mode, route.remote
         self.needs_http = route.effective_alias.inspects_requests or bool(route.credentials)
 
@@ -45,7 +46,7 @@ class Plan:
         site = Site(plans.shared, route, namespace, name, port, tls, checks_host=https_url or not tls)
         still_routed = partial(_still_routed, plans, self.key, route)
         where = Destination(self.targets, route.effective_alias.pool, (route.alias, port, tls), still_routed)
-        return Chain(filters_for(site), where, plans.totals.requests[route.label or ""])
+        return Chain(filters_for(site), where, plans.totals.requests[route.label or ""], namespace)
 
     def expire(self) -> None:
         if chain := self.__dict__.get("chain"):
@@ -113,6 +114,8 @@ class Plans(dict[Key, Plan]):
         """For a request that has no plan. It is counted and logged as any other."""
         namespaces = (alias or "").partition("/")[0], namespace or ""
         log = [Log(self.shared.write_line)] if self.router.facts.policy.logs_requests(*namespaces) else []
-        chain = Chain([*log, _Refuse(refusal.outcome)], NOWHERE, self.totals.requests[alias or ""])
+        chain = Chain(
+            [*log, _Refuse(refusal.outcome)], NOWHERE, self.totals.requests[alias or ""], namespace or ""
+        )
         chain.stale = True
         return chain

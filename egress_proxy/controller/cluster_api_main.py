@@ -1,6 +1,7 @@
 """`cluster-api`: runs the writer of control plane aliases until a signal."""
 
 import signal
+from collections.abc import AsyncIterator
 from pathlib import Path
 
 import structlog
@@ -22,8 +23,8 @@ async def keep_aliases(kubeconfig: Path | None, admin: Endpoint, ramp_name: str)
     sources: list[Source] = [writer.services, writer.clusters]
     listener = listen(*admin)
 
-    async def samples() -> Samples:
-        return source_samples(sources)
+    async def samples() -> AsyncIterator[Samples]:
+        yield source_samples(sources)
 
     # Ready with no Clusters to list, or `helm --wait` would fail where Cluster API is installed later.
     routes = admin_routes(writer.services.listed.is_set, samples)

@@ -1,6 +1,7 @@
 """`controller`: assembles the signer and the writers, and runs them until a signal."""
 
 import signal
+from collections.abc import AsyncIterator
 from datetime import timedelta
 from typing import Any
 
@@ -159,8 +160,8 @@ class Controller:
         self._has_ca.set()
         log.info("CA loaded", roots=len(authority.roots), signing=authority.root.subject.rfc4514_string())
 
-    async def _samples(self) -> Samples:
+    async def _samples(self) -> AsyncIterator[Samples]:
         outcomes: Samples = {
             (Metric.REQUESTS, (outcome,)): count for outcome, count in self._signer.outcomes.items()
         }
-        return {**source_samples(self._sources), **self._expiry.samples(), **outcomes}
+        yield {**source_samples(self._sources), **self._expiry.samples(), **outcomes}

@@ -20,6 +20,7 @@ class Scope(NamedTuple):
 
     namespace: str
     links: Links | None  # None for an address range, which has nowhere to declare any
+    blocked: bool = False
 
 
 class Caller(NamedTuple):
@@ -33,6 +34,7 @@ class Pod(NamedTuple):
     created: str
     gone_at: float | None  # if it is terminating: when its grace runs out
     account: str  # its ServiceAccount's name
+    blocked: bool = False
 
 
 def parse_links(text: str, namespace: str) -> tuple[Links, list[str]]:
@@ -84,7 +86,7 @@ class Pods:
         pod = self._pods[pod_id]
         if pod.gone_at and pod.gone_at < time.time():
             return None
-        return Caller(Scope(pod_id[0], pod.links), pod_id[1])
+        return Caller(Scope(pod_id[0], pod.links, pod.blocked), pod_id[1])
 
     def account_at(self, address: str) -> str | None:
         """The ServiceAccount of the Pod that has the address, as NAMESPACE:NAME."""

@@ -54,6 +54,7 @@ class Outcome(NamedTuple):
     error_code: int | None = None  # for an HTTP/2 GOAWAY
     retry_after: int | None = None  # seconds
     reason: Reason | None = None  # the detail, in its two parts
+    sentence: str | None = None  # for an HTTP client, in place of the result's usual one
 
 
 class Refusal(Exception):

@@ -3,11 +3,12 @@
 import itertools
 import signal
 import ssl
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import structlog
 import trio
 from cryptography import x509
@@ -33,7 +34,7 @@ from egress_proxy.ramp.settings import CONNECT, Listen, RampSettings, WorkerConf
 from egress_proxy.ramp.supervisor import Supervisor
 from egress_proxy.ramp.tuning import connections_allowed
 from egress_proxy.ramp.worker import Worker
-from egress_proxy.report.http_server import Routes, admin_routes, serve_routes
+from egress_proxy.report.http_server import Guarded, Reply, Routes, admin_routes, serve_routes
 from egress_proxy.report.metrics import Metric, Samples
 from egress_proxy.sources import feeds
 from egress_proxy.sources.cluster.api import Api
@@ -120,8 +121,16 @@ class Ramp:
         guard = AdminGuard(self._facts, self._policy, Verdicts(nursery, self._api) if self._api else None)
         return {
             **admin_routes(self._is_ready, self._samples, guard.check),
+            "/connections": Guarded(guard.check, self._connections),
             "/secrets": partial(self._answers.answer, self._facts),
         }
+
+    async def _connections(self, _: bytes) -> Reply:
+        try:
+            parts = [msgspec.json.encode(rows)[1:-1] async for rows in self._workers.connections() if rows]
+        except trio.TooSlowError:
+            return Reply(503, b"a worker did not answer\n")
+        return Reply(200, b"[%s]\n" % b",".join(parts), b"application/json")
 
     def _is_ready(self) -> bool:
         return self._ready and (isinstance(self._workers, Worker) or self._workers.serving)
@@ -164,7 +173,7 @@ class Ramp:
             log.warning("taking a slower, public path", cause=cause)
 
     def _put(self, kind: Kind, key: Any, value: Any) -> None:
-        limited = isinstance(value, Alias) and value.rate_limit
+        limited = isinstance(value, Alias) and (value.rate_limit or value.back_off)
         if limited and key not in self._facts.buckets:
             # No number is used twice, so a worker that lags behind cannot spend another alias's tokens.
             self._workers.put(Kind.BUCKET, key, next(self._bucket_numbers))
@@ -183,9 +192,10 @@ class Ramp:
         await feeds.all_listed(self._sources)
         await self._states.report()
 
-    async def _samples(self) -> Samples:
-        return {
-            **await self._workers.samples(),
+    async def _samples(self) -> AsyncIterator[Samples]:
+        async for batch in self._workers.samples():
+            yield batch
+        yield {
             (Metric.MAX_OPEN, ()): self._config.max_connections,
             (Metric.MAX_MEMORY, ()): self._config.memory_limit,
             **await self._states.samples(),

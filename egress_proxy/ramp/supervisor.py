@@ -3,12 +3,15 @@
 import math
 import mmap
 import os
+import pickle
 import socket
 import subprocess
 import sys
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import structlog
@@ -29,15 +32,32 @@ from egress_proxy.model.results import Refusal, Result
 from egress_proxy.ramp.channel import Channel
 from egress_proxy.ramp.dialling import start_connector
 from egress_proxy.ramp.settings import WorkerConfig
+from egress_proxy.report.connections import OpenConnection
 from egress_proxy.report.metrics import Key, Metric, Samples
 
 RESTART = 1.0  # seconds between two starts of one worker, at least
 ANSWER = 1.0  # seconds that a scrape waits for a worker, before it uses that one's last figures
+ANSWER_FOR_AN_ALIAS = 0.0003  # and this much more for each
 GRACE = 2.0  # seconds past --drain-timeout, after which a worker is killed
 HUNG = 20  # seconds of silence, after which a worker is killed
 NO_WORKER_GRACE = 5.0  # seconds with no worker serving, after which the ramp is not ready
 
 log = structlog.get_logger()
+
+
+class Report:
+    """One of a worker's, which comes in pickled batches."""
+
+    def __init__(self) -> None:
+        self.coming: list[bytes] = []
+        self.latest: list[bytes] = []
+        self.asked: trio.Event | None = None
+
+    def finish(self) -> None:
+        self.latest, self.coming = self.coming, []
+        if self.asked is not None:
+            self.asked.set()
+        self.asked = None
 
 
 class WorkerProcess:
@@ -48,8 +68,16 @@ class WorkerProcess:
         self.channel = channel
         self.serving = False
         self.unanswered = 0  # pings
-        self.samples: Samples = {}
-        self.sampled = trio.Event()
+        self.reports = defaultdict[str, Report](Report)
+
+    def ask(self, name: str) -> trio.Event:
+        if (report := self.reports[name]).asked is None:
+            report.asked = trio.Event()
+            self.channel.send("report", name)
+        return report.asked
+
+    def latest(self, name: str) -> Iterator[Any]:
+        return map(pickle.loads, self.reports[name].latest)
 
 
 async def _answer(channel: Channel, number: int, work: Callable[[], Awaitable[object]]) -> None:
@@ -128,23 +156,30 @@ class Supervisor:
             while self._workers:
                 await trio.sleep(0.02)
 
-    async def samples(self) -> Samples:
-        for worker in (workers := list(self._workers.values())):
-            if worker.sampled.is_set():
-                worker.sampled = trio.Event()
-            worker.channel.send("samples")
-        with trio.move_on_after(ANSWER):
-            for worker in workers:
-                await worker.sampled.wait()
+    async def _ask_all(self, name: str) -> None:
+        """Raises TooSlowError."""
+        with trio.fail_after(ANSWER + len(self._facts.table) * ANSWER_FOR_AN_ALIAS):
+            for answered in [worker.ask(name) for worker in self._workers.values()]:
+                await answered.wait()
+
+    async def connections(self) -> AsyncIterator[list[OpenConnection]]:
+        await self._ask_all("connections")
+        for rows in [each for worker in self._workers.values() for each in worker.latest("connections")]:
+            yield rows
+
+    async def samples(self) -> AsyncIterator[Samples]:
+        with suppress(trio.TooSlowError):
+            await self._ask_all("samples")
         for key in [key for key in self._retired if key[0].is_by_alias and key[1][0]]:
             if not self._facts.table.get(AliasId(*key[1][0].split("/"))):
                 del self._retired[key]
         total = defaultdict(float, self._retired)
-        for worker in self._workers.values():
-            for key, value in worker.samples.items():
+        for batch in chain(*[worker.latest("samples") for worker in self._workers.values()]):
+            for key, value in batch.items():
                 total[key] = max(total[key], value) if key[0] is Metric.UNANSWERED else total[key] + value
+            await trio.lowlevel.checkpoint()
         total[Metric.WORKERS, ()] = sum(worker.serving for worker in self._workers.values())
-        return total
+        yield total
 
     def _tell_all(self, *message: Any) -> None:
         for worker in self._workers.values():
@@ -199,9 +234,10 @@ class Supervisor:
                     case ("serving",):
                         worker.serving = True
                         log.info("worker started", worker=row, pid=worker.process.pid)
-                    case "samples", samples:
-                        worker.samples = samples
-                        worker.sampled.set()
+                    case "batch", name, batch:
+                        worker.reports[name].coming.append(batch)
+                    case "reported", name:
+                        worker.reports[name].finish()
                     case "issue", number, alias, key:
                         nursery.start_soon(_answer, worker.channel, number, partial(self._issue, alias, key))
                     case "token", number, grant, rejected:
@@ -231,7 +267,7 @@ class Supervisor:
         if worker.serving:
             self._last_served = trio.current_time()
         self._board[row * ROW_BYTES : (row + 1) * ROW_BYTES] = bytes(ROW_BYTES)
-        for key, value in worker.samples.items():
+        for key, value in (item for batch in worker.latest("samples") for item in batch.items()):
             if key[0].is_counter:
                 self._retired[key] += value
         if not self._draining:

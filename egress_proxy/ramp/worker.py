@@ -1,6 +1,6 @@
 """The data path of one process: its listeners, its open connections, and their draining."""
 
-from collections.abc import Container, Sequence
+from collections.abc import AsyncIterator, Container, Sequence
 from typing import Any
 
 import trio
@@ -27,16 +27,16 @@ from egress_proxy.connection.upstream.failover import Failover
 from egress_proxy.connection.upstream.idle import IdleConnections
 from egress_proxy.connection.upstream.pool import Pool
 from egress_proxy.model.facts import Facts, Kind
-from egress_proxy.model.names import AliasId
 from egress_proxy.model.results import Outcome, Result
-from egress_proxy.ramp import tuning
+from egress_proxy.ramp import reports, tuning
 from egress_proxy.ramp.caches import Caches
 from egress_proxy.ramp.dialling import start_connector
 from egress_proxy.ramp.overload import Overload
 from egress_proxy.ramp.settings import CONNECT, WorkerConfig
 from egress_proxy.report.access import connection_ids
+from egress_proxy.report.connections import OpenConnection
 from egress_proxy.report.lines import LineWriter
-from egress_proxy.report.metrics import Key, Metric, Samples
+from egress_proxy.report.metrics import Metric, Samples
 from egress_proxy.report.totals import Totals
 
 
@@ -86,7 +86,11 @@ class Worker:
         self._context = WorkerContext(
             self._open,
             router,
-            Plans(router, Shared(facts, buckets, self._tokens, self._access_log.write, {}), self._totals),
+            Plans(
+                router,
+                Shared(facts, buckets, self._tokens, self._access_log.write, {}, failover.failures),
+                self._totals,
+            ),
             connection_limits,
             connector,
             failover,
@@ -194,18 +198,14 @@ class Worker:
         while self._open:
             await trio.sleep(0.02)
 
-    async def samples(self) -> Samples:
-        overload, table = await self._overload.samples(), self._context.router.table
-        self._totals.keep_only(lambda alias: table.get(AliasId(*alias.split("/"))) is not None)
-        waits: dict[Key, float] = {}
-        for connection in self._open:
-            if connection.session and (wait := connection.session.longest_wait()):
-                key = Metric.UNANSWERED, (connection.record.alias or "",)
-                waits[key] = max(wait, waits.get(key, 0))
-        return {
-            **self._totals.samples(connection.count_bytes() for connection in self._open),
-            **waits,
-            **overload,
+    def connections(self) -> AsyncIterator[list[OpenConnection]]:
+        return reports.connections(self._open)
+
+    async def samples(self) -> AsyncIterator[Samples]:
+        async for batch in reports.alias_samples(self._totals, self._open, self._context.router.table):
+            yield batch
+        yield {
+            **await self._overload.samples(),
             (Metric.OVERLOAD, ("ports", "refused")): self._context.connector.dialer.ports.refused,
             (Metric.OPEN, ()): self._context.limits.taken,
             (Metric.LEAVES, ()): len(self._context.leaves),

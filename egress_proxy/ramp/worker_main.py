@@ -2,10 +2,12 @@
 
 import itertools
 import mmap
+import pickle
 import signal
 import socket
 import sys
 import time
+from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
 
@@ -59,9 +61,18 @@ class _AskSupervisor:
         return answer
 
 
-def _usage() -> Samples:
+async def _report(channel: Channel, name: str, batches: AsyncIterator[object]) -> None:
+    """Each is pickled at once, or a channel that had fallen behind would do hundreds in one go."""
+    async for batch in batches:
+        channel.send("batch", name, pickle.dumps(batch))
+    channel.send("reported", name)
+
+
+async def _samples(worker: Worker) -> AsyncIterator[Samples]:
+    async for batch in worker.samples():
+        yield batch
     resident = int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
-    return {
+    yield {
         (Metric.WORKERS_CPU, ()): time.process_time(),
         (Metric.WORKERS_MEMORY, ()): resident,
     }
@@ -98,8 +109,9 @@ async def _run(channel: Channel) -> None:
                     channel.send("serving")
                 case ("ping",):
                     channel.send("pong")
-                case ("samples",):
-                    channel.send("samples", {**await worker.samples(), **_usage()})
+                case "report", name:
+                    batches = _samples(worker) if name == "samples" else worker.connections()
+                    nursery.start_soon(_report, channel, name, batches)
                 case ("drain",):
                     draining = True
                     nursery.start_soon(drain)

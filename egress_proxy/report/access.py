@@ -4,6 +4,7 @@ import itertools
 import json
 import secrets
 import time
+from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
@@ -14,6 +15,7 @@ from egress_proxy.model.results import Result
 from egress_proxy.report.lines import CUT, MAX_LINE, fit
 
 MAX_NAME = 255  # characters of an SNI that are logged; no DNS name has more
+MAX_STATUSES = 32  # in a line that is too long
 
 _encode = msgspec.json.Encoder().encode
 
@@ -37,6 +39,7 @@ class Record(msgspec.Struct, kw_only=True, gc=False):
     caller_pod: str | None = None
     reused: bool = False
     requests: int = 0
+    statuses: dict[int, int] = {}
     bytes_up: int = 0
     bytes_down: int = 0
     duration_ms: float = 0.0
@@ -65,7 +68,10 @@ def encode_line(line: msgspec.Struct, untrusted: str) -> bytes:
     encoded = _encode(line) if untrusted.isascii() else None
     if encoded and len(encoded) <= MAX_LINE:
         return encoded
-    return fit(msgspec.structs.asdict(line), _in_ascii)
+    fields = msgspec.structs.asdict(line)
+    if statuses := fields.get("statuses"):
+        fields["statuses"] = dict(Counter(statuses).most_common(MAX_STATUSES))
+    return fit(fields, _in_ascii)
 
 
 def _in_ascii(fields: dict[str, Any]) -> bytes:

@@ -4,7 +4,7 @@ import os
 import socket
 import ssl
 import sys
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterable, Awaitable, Callable, Mapping
 from typing import Any, NamedTuple
 
 import structlog
@@ -48,7 +48,7 @@ Routes = Mapping[str, Route | Guarded]
 
 
 def admin_routes(
-    ready: Callable[[], bool], samples: Callable[[], Awaitable[Samples]], check: Check | None = None
+    ready: Callable[[], bool], samples: Callable[[], AsyncIterable[Samples]], check: Check | None = None
 ) -> Routes:
     """A process whose samples name a tenant must give a `check`."""
 
@@ -59,8 +59,7 @@ def admin_routes(
         return Reply(200, b"ready\n") if ready() else Reply(503, b"not ready\n")
 
     async def metrics(_: bytes) -> Reply:
-        text = await trio.to_thread.run_sync(exposition, await samples(), abandon_on_cancel=True)
-        return Reply(200, text, b"text/plain; version=0.0.4; charset=utf-8")
+        return Reply(200, await exposition(samples()), b"text/plain; version=0.0.4; charset=utf-8")
 
     return {"/livez": livez, "/readyz": readyz, "/metrics": Guarded(check, metrics) if check else metrics}
 

@@ -1,11 +1,11 @@
 """Metrics. The program counts in plain numbers; they become Prometheus' objects only when scraped."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import AsyncIterable, Iterator, Mapping
 from enum import Enum
-from io import BytesIO
-from itertools import groupby
+from itertools import chain, groupby
 
+import trio
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.core import Metric as Family
@@ -19,6 +19,22 @@ class Metric(Enum):
     BYTES = "bytes_total", "Bytes read from clients (up) and remotes (down).", "alias", "direction"
     CALLER_BYTES = "caller_bytes_total", "The same bytes, by who called.", "caller_namespace", "direction"
     HTTP_REQUESTS = "requests_total", "HTTP requests, by the class of their status.", "alias", "code"
+    RESPONSES = (
+        "responses_total",
+        "HTTP responses, and who gave them.",
+        "alias",
+        "caller_namespace",
+        "status",
+        "source",
+    )
+    LATE_FAILURES = (
+        "late_failures_total",
+        "Responses that failed after their head.",
+        "alias",
+        "caller_namespace",
+        "cause",
+    )
+    STALLED = "stalled_responses", "Responses that have begun, and have been silent for 10 s.", "alias"
     RESPONSE = "response_seconds", "The wait for the head of the remote's response.", "alias"
     UNANSWERED = "oldest_unanswered_seconds", "The longest present wait for a response's head.", "alias"
     REMOTES = "remote_connections_total", "Connections to remotes that clients were given.", "alias", "reused"
@@ -38,6 +54,8 @@ class Metric(Enum):
     WORKERS_CPU = "workers_cpu_seconds_total", "CPU time of the worker processes."
     WORKERS_MEMORY = "workers_resident_memory_bytes", "Memory of the worker processes."
     LOG_DROPPED = "log_lines_dropped_total", "Access log lines that standard output would not take."
+
+    __hash__ = object.__hash__  # Enum's own is written in Python
 
     @property
     def is_counter(self) -> bool:
@@ -83,16 +101,18 @@ def _families(metric: Metric, keys: list[Key], samples: Samples) -> Iterator[Fam
         yield family
 
 
-def exposition(samples: Samples) -> bytes:
+async def exposition(batches: AsyncIterable[Samples]) -> bytes:
+    """No series is in two batches, and a histogram's are in one. Other tasks run between its steps."""
     registry = CollectorRegistry()
     ProcessCollector(namespace="egress_proxy", registry=registry)
-    page = BytesIO()
-    page.write(generate_latest(registry))
-    by_metric = defaultdict[Metric, list[Key]](list)
-    for key in samples:
-        by_metric[key[0]].append(key)
-    for metric, keys in by_metric.items():
-        for number, family in enumerate(_families(metric, keys, samples)):
-            text = generate_latest(_One(family))
-            page.write(text.split(b"\n", 2)[2] if number else text)  # HELP and TYPE come once
-    return page.getvalue()
+    pages = defaultdict[Metric, list[bytes]](list)
+    async for samples in batches:
+        by_metric = defaultdict[Metric, list[Key]](list)
+        for key in samples:
+            by_metric[key[0]].append(key)
+        for metric, keys in by_metric.items():
+            for family in _families(metric, keys, samples):
+                text, page = generate_latest(_One(family)), pages[metric]
+                page.append(text.split(b"\n", 2)[2] if page else text)  # HELP and TYPE come once
+                await trio.lowlevel.checkpoint()
+    return b"".join([generate_latest(registry), *chain.from_iterable(pages.values())])

@@ -1,18 +1,13 @@
 """A worker's sums, in plain numbers until they are scraped."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import accumulate
 from time import monotonic
 
 from egress_proxy.report.access import Record
-from egress_proxy.report.metrics import SUM, Key, Metric, Samples
-from egress_proxy.report.requests import BUCKETS, CODES, RequestStats
-
-FORGET = 24 * 3600.0  # seconds without traffic, after which a calling namespace is taken to be gone
-
-_BOUNDS = [*map(str, BUCKETS), "+Inf"]
+from egress_proxy.report.metrics import Key, Metric, Samples
+from egress_proxy.report.requests import FORGET, RequestStats
 
 
 @dataclass(slots=True)
@@ -40,47 +35,46 @@ class Totals:
         caller.down += record.bytes_down
         caller.last = monotonic()
 
-    def keep_only(self, exists: Callable[[str], bool]) -> None:
-        """Deleted aliases and namespaces must not leave series behind for ever."""
-        for key in [key for key in self._ended if key[0] and not exists(key[0])]:
-            del self._ended[key]
-        for alias in {
-            alias
-            for alias in (*self.requests, *(key[0] for key in self.remotes))
-            if alias and not exists(alias)
-        }:
-            self.requests.pop(alias, None)
-            del self.remotes[alias, False], self.remotes[alias, True]
+    def samples(self, still_open: Iterable[Record], exists: Callable[[str], bool]) -> Iterator[Samples]:
+        """A few at a time, so that traffic can go on between them. Deleted aliases' series are dropped."""
+        yield from self._bytes(still_open, exists)
+        for key in list(self._ended):
+            if key[0] and not exists(key[0]):
+                self._ended.pop(key, None)
+            elif row := self._ended.get(key):
+                yield {(Metric.CONNECTIONS, tuple(map(str, key))): row.count}
+        for alias in {alias for alias, _ in self.remotes}:
+            if alias and not exists(alias):
+                del self.remotes[alias, False], self.remotes[alias, True]
+            else:
+                yield {
+                    (Metric.REMOTES, (alias, str(it).lower())): self.remotes[alias, it]
+                    for it in (False, True)
+                }
+        for alias in list(self.requests):
+            if alias and not exists(alias):
+                self.requests.pop(alias, None)
+            elif stats := self.requests.get(alias):
+                yield stats.samples(alias, monotonic())
+
+    def _bytes(self, still_open: Iterable[Record], exists: Callable[[str], bool]) -> Iterator[Samples]:
+        """Open connections count too, so that a long download shows as a rate and not as a spike.
+
+        All is read at one moment, or a connection that ends meanwhile would be counted twice.
+        """
         for namespace in [name for name, row in self._callers.items() if row.last < monotonic() - FORGET]:
             del self._callers[namespace]
-
-    def samples(self, still_open: Iterable[Record]) -> Samples:
-        """Open connections' bytes count too, so that a long download shows as a rate and not a spike."""
-        samples = defaultdict[Key, float](float)
-
-        def add_bytes(metric: Metric, owner: str, up: float, down: float) -> None:
-            samples[metric, (owner, "up")] += up
-            samples[metric, (owner, "down")] += down
-
-        for (alias, mode, result), row in self._ended.items():
-            samples[Metric.CONNECTIONS, (alias, str(mode), str(result))] = row.count
-            add_bytes(Metric.BYTES, alias, row.up, row.down)
-        for namespace, row in self._callers.items():
-            add_bytes(Metric.CALLER_BYTES, namespace, row.up, row.down)
-        for record in still_open:
-            if record.alias:
-                add_bytes(Metric.BYTES, record.alias, record.bytes_up, record.bytes_down)
-                add_bytes(
-                    Metric.CALLER_BYTES, record.caller_namespace or "", record.bytes_up, record.bytes_down
-                )
-        for alias, _ in list(self.remotes):
-            for reused in False, True:
-                samples[Metric.REMOTES, (alias, str(reused).lower())] = self.remotes[alias, reused]
-        for alias, stats in self.requests.items():
-            samples |= {
-                (Metric.HTTP_REQUESTS, (alias, c)): n for c, n in zip(CODES, stats.codes, strict=True)
-            }
-            buckets = zip([*_BOUNDS, SUM], [*accumulate(stats.waits), stats.seconds], strict=True)
-            samples |= {(Metric.RESPONSE, (alias, bound)): value for bound, value in buckets}
-            samples[Metric.UNANSWERED, (alias,)] = 0
-        return samples
+        rows = [(key[0], None, row.up, row.down) for key, row in self._ended.items()]
+        callers = [(None, name, row.up, row.down) for name, row in self._callers.items()]
+        now = [
+            (it.alias, it.caller_namespace or "", it.bytes_up, it.bytes_down) for it in still_open if it.alias
+        ]
+        sums = defaultdict[Key, float](float)
+        for alias, caller, up, down in *rows, *callers, *now:
+            for metric, owner in (Metric.BYTES, alias), (Metric.CALLER_BYTES, caller):
+                if owner is not None and (not owner or metric is Metric.CALLER_BYTES or exists(owner)):
+                    sums[metric, (owner, "up")] += up
+                    sums[metric, (owner, "down")] += down
+            yield {}
+        while sums:
+            yield dict([sums.popitem()])

@@ -1,6 +1,7 @@
 """`webhook`: serves admission until a signal. It writes nothing to the cluster."""
 
 import signal
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from ipaddress import ip_address
 from pathlib import Path
@@ -98,5 +99,5 @@ class Webhook:
     def _has_trust(self, namespace: str) -> bool:
         return namespace in self._trusting.known or not self._settings.trust_selector
 
-    async def _samples(self) -> Samples:
-        return source_samples(self._sources)
+    async def _samples(self) -> AsyncIterator[Samples]:
+        yield source_samples(self._sources)

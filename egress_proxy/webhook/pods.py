@@ -35,7 +35,7 @@ from egress_proxy.webhook.admission import CATCH_UP, allowed, refused
 from egress_proxy.webhook.aliases import Aliases
 
 DNS_PATIENCE = 1.0  # for all links; an answer that is late only costs a needless hostAliases entry
-_ANNOTATIONS = ("links", "wait-for-links", "proxy-env", "skip-variables", "skip-containers")
+_ANNOTATIONS = ("links", "wait-for-links", "proxy-env", "skip-variables", "skip-containers", "blocked")
 _NOT_ASKED_PRIVATELY = (
     f"{PREFIX}links and {PREFIX}proxy-env need the webhook's private path, which did not answer; "
     "try again, and if this lasts see that egress-proxy-controller is running"

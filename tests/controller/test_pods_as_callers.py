@@ -134,6 +134,20 @@ def test_removing_a_link_ends_its_connections(cluster, proxy):
         assert get(kept, "db").status == 200
 
 
+@pytest.mark.parametrize("value", ["true", "Yes"])
+def test_a_blocked_pod_is_cut_off_and_no_other(cluster, proxy, value):
+    cluster.run(suspect := pod(f"red/suspect-{value.lower()}"), address := within(None))
+    cluster.run(pod(f"red/beside-{value.lower()}", {"blocked": "false"}), beside := within(None))
+    with opened(proxy, beside, "db") as kept:
+        doomed = opened(proxy, address, "db")
+        cluster.patch(suspect, {"metadata": {"annotations": {"egress-proxy/blocked": value}}})
+        line = cut_off(proxy, doomed)
+        assert (line["result"], "egress-proxy/blocked" in line["detail"]) == ("denied", True)
+        assert (visit(proxy, address, "db")["result"], get(kept, "db").status) == ("denied", 200)
+    cluster.patch(suspect, {"metadata": {"annotations": {"egress-proxy/blocked": None}}})
+    wait_for(lambda: visit(proxy, address, "db")["result"] == "ok", "it to be let in again")
+
+
 @pytest.mark.parametrize("kind", ["service", "pod", "host-network-pod"])
 def test_the_clusters_own_addresses_are_closed_even_in_an_allowed_range(lab, cluster, proxy, kind):
     if kind == "service":

@@ -60,9 +60,9 @@ tests:
       - {series: 'egress_proxy_certificate_requests_total{outcome="signed"}', values: 0+1x30}
       - {series: 'egress_proxy_certificate_requests_total{outcome="denied"}', values: 0x5 1x25}
     alert_rule_test:
-      - {alertname: EgressProxyNoCertificate, eval_time: 10m}
+      - {alertname: EgressProxyNoCertificate, eval_time: 2m}
       - alertname: EgressProxyNoCertificate
-        eval_time: 17m
+        eval_time: 8m
         exp_alerts:
           - exp_labels: {severity: critical, alias: shop/pay}
             exp_annotations: {summary: The ramp cannot get a leaf for shop/pay.}
@@ -121,9 +121,9 @@ tests:
       - {series: 'egress_proxy_connections_total{alias="shop/mail", result="denied"}', values: 0+91x15}
       - {series: 'egress_proxy_connections_total{alias="shop/mail", result="connect_failed"}', values: 0+9x15}
     alert_rule_test:
-      - {alertname: EgressProxyRemoteFailing, eval_time: 10m}
+      - {alertname: EgressProxyRemoteFailing, eval_time: 2m}
       - alertname: EgressProxyRemoteFailing
-        eval_time: 15m
+        eval_time: 4m
         exp_alerts:
           - exp_labels: {severity: warning, alias: shop/pay}
             exp_annotations: {summary: Over 10% of connections to shop/pay do not reach its remote.}
@@ -141,58 +141,12 @@ tests:
       - {series: 'egress_proxy_bytes_total{alias="shop/idle", direction="up"}', values: 500x15}
       - {series: 'egress_proxy_bytes_total{alias="shop/idle", direction="down"}', values: 500x15}
     alert_rule_test:
-      - {alertname: EgressProxyRemoteSilent, eval_time: 10m}
+      - {alertname: EgressProxyRemoteSilent, eval_time: 2m}
       - alertname: EgressProxyRemoteSilent
-        eval_time: 15m
+        eval_time: 4m
         exp_alerts:
           - exp_labels: {severity: warning, alias: shop/silent}
             exp_annotations: {summary: Connections to shop/silent time out with no byte from its remote. Check the firewall.}
-
-  - name: 6% of requests get a 5xx over two ramps, beside 4%, a single one and an idle alias
-    interval: 1m
-    input_series:
-      - {series: 'egress_proxy_requests_total{alias="shop/pay", code="2xx", pod="a"}', values: 0+94x30}
-      - {series: 'egress_proxy_requests_total{alias="shop/pay", code="5xx", pod="b"}', values: 0+6x15 90x15}
-      - {series: 'egress_proxy_requests_total{alias="shop/mail", code="3xx"}', values: 0+96x30}
-      - {series: 'egress_proxy_requests_total{alias="shop/mail", code="5xx"}', values: 0+4x30}
-      - {series: 'egress_proxy_requests_total{alias="shop/once", code="5xx"}', values: 0x10 1x20}
-      - {series: 'egress_proxy_requests_total{alias="shop/idle", code="5xx"}', values: 7x30}
-    alert_rule_test:
-      - {alertname: EgressProxyRemoteErrors, eval_time: 10m}
-      - alertname: EgressProxyRemoteErrors
-        eval_time: 15m
-        exp_alerts:
-          - exp_labels: {severity: warning, alias: shop/pay}
-            exp_annotations: {summary: Over 5% of requests to shop/pay get a 5xx.}
-      - {alertname: EgressProxyRemoteErrors, eval_time: 21m}
-
-  - name: a remote fails all that a rate limit lets through
-    interval: 1m
-    input_series:
-      - {series: 'egress_proxy_requests_total{alias="shop/pay", code="4xx"}', values: 0+2400x15}
-      - {series: 'egress_proxy_requests_total{alias="shop/pay", code="5xx"}', values: 0+100x15}
-    alert_rule_test:
-      - alertname: EgressProxyRemoteErrors
-        eval_time: 15m
-        exp_alerts:
-          - exp_labels: {severity: warning, alias: shop/pay}
-            exp_annotations: {summary: Over 5% of requests to shop/pay get a 5xx.}
-
-  - name: clients give up on 11% of requests, on 9%, and on a single stream
-    interval: 1m
-    input_series:
-      - {series: 'egress_proxy_requests_total{alias="shop/pay", code="2xx"}', values: 0+89x15}
-      - {series: 'egress_proxy_requests_total{alias="shop/pay", code="none"}', values: 0+11x15}
-      - {series: 'egress_proxy_requests_total{alias="shop/mail", code="2xx"}', values: 0+91x15}
-      - {series: 'egress_proxy_requests_total{alias="shop/mail", code="none"}', values: 0+9x15}
-      - {series: 'egress_proxy_requests_total{alias="shop/stream", code="none"}', values: 0x10 1x5}
-    alert_rule_test:
-      - {alertname: EgressProxyRemoteNotAnswering, eval_time: 10m}
-      - alertname: EgressProxyRemoteNotAnswering
-        eval_time: 15m
-        exp_alerts:
-          - exp_labels: {severity: warning, alias: shop/pay}
-            exp_annotations: {summary: Over 10% of requests to shop/pay end with no response.}
 
   - name: a busy remote hangs for 90 minutes, and its clients wait on the connections that they have
     interval: 1m

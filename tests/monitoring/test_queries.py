@@ -6,14 +6,16 @@ import threading
 
 import pytest
 import yaml
+from h2.events import ResponseReceived
 
 from tests.support.authorities import stored, trusting
 from tests.support.clients import connect, connect_tls
 from tests.support.csrs import ASKING
 from tests.support.helm import CHART
+from tests.support.http2 import H2Peer
 from tests.support.messages import get, read_message, request
 from tests.support.prometheus import Prometheus
-from tests.support.remotes import DeadPort, Remote
+from tests.support.remotes import AskedRemote, DeadPort
 from tests.support.servers import free_port, start_nginx
 from tests.support.services import core, reencrypt
 from tests.support.waiting import PATIENCE, background, wait_for
@@ -22,16 +24,17 @@ DASHBOARD = json.loads((CHART / "dashboard.json").read_text())
 TARGETS = {
     f"{panel['title']}: {target['refId']}": target
     for panel in DASHBOARD["panels"]
-    for target in panel["targets"]
+    for target in panel.get("targets", ())
 }
 GROUPS = yaml.safe_load((CHART / "alerts.yaml").read_text())["groups"]
 EXPRESSIONS = {rule["alert"]: rule["expr"] for group in GROUPS for rule in group["rules"]}
 EXPRESSIONS |= {name: target["expr"] for name, target in TARGETS.items()}
 
 NGINX = """server {
-  listen 127.0.0.1:%d ssl;
+  listen 127.0.0.1:%d ssl http2;
   location / { return 200 hello; }
   location /broken { return 503; }
+  location /grpc { add_header grpc-status 14; return 200; }
 }"""
 
 
@@ -45,7 +48,7 @@ def cluster(api_server):
 
 @pytest.fixture(scope="module")
 def silent(lab):
-    return lab.add(Remote())
+    return lab.add(AskedRemote())
 
 
 @pytest.fixture(scope="module")
@@ -58,6 +61,7 @@ def ramp(lab, cluster, silent):
     }
     for name, port in ports.items():
         cluster.create(reencrypt(f"shop/{name}", {443: port, 80: port}))
+    cluster.create(reencrypt("shop/busy", {443: ports["pay"]}, rate_limit="1/h"))
     watched = ("", "services", "list watch"), ("", "pods", "get list watch"), ("", "configmaps", "list watch")
     account = cluster.account("egress-system", "egress-proxy", *watched, ASKING)
     return lab.serve_cluster(account.kubeconfig, own_ca=False, wait=False, flags=["--workers=2"])
@@ -68,7 +72,8 @@ def prometheus(lab, cluster, ramp, silent):
     """It has scraped each kind of traffic several times, and the load goes on."""
     controller = lab.control(cluster)
     wait_for(ramp.ready, "the ramp")
-    context = trusting(stored(cluster)["ca.crt"])
+    context, in_h2 = (trusting(stored(cluster)["ca.crt"]) for _ in range(2))
+    in_h2.set_alpn_protocols(["h2"])
 
     def call(name):
         return connect_tls(ramp, f"{name}.shop.svc", context=context)
@@ -78,6 +83,11 @@ def prometheus(lab, cluster, ramp, silent):
             with call("pay") as client:
                 client.send(request("pay.shop.svc", line=f"GET {path} HTTP/1.1"))
                 assert read_message(client).status == status
+        with call("busy") as client:
+            get(client, "busy.shop.svc")
+        with connect_tls(ramp, "pay.shop.svc", context=in_h2) as stream:
+            (client := H2Peer(stream, client_side=True)).request("pay.shop.svc", path="/grpc")
+            client.wait_for(ResponseReceived)
         with connect(ramp) as client:
             assert get(client, "dead.shop.svc").status == 502
         with call("hung") as client:
@@ -141,8 +151,16 @@ def test_a_faulty_query_is_caught(prometheus, expression, complaint):
     [
         ("Requests, top aliases: A", "shop/pay", {"shop/pay"}),
         ("Requests, by status: A", "shop/pay", {"2xx", "3xx", "4xx", "5xx", "none"}),
-        ("Share of requests that fail, top aliases: A", "shop/pay", {"shop/pay 5xx"}),
-        ("Share of requests that fail, top aliases: B", "(shop/pay|shop/hung)", {"shop/hung no response"}),
+        (
+            "Share of requests that fail, top aliases: A",
+            ".*",
+            {f"shop/{it}" for it in ("pay", "hung", "dead", "busy")},
+        ),
+        ("The remote's: A", ".*", {"shop/pay 503"}),
+        ("The remote's: B", ".*", {"shop/pay grpc_unavailable"}),
+        ("The ramp's: A", ".*", {"shop/dead 502"}),
+        ("The caller's: A", ".*", {"shop to shop/busy: 429 from the ramp"}),
+        ("Share of what reaches the remote: A", "shop/pay", {"shop of shop/pay"}),
         ("Latency, 95th percentile, top aliases: A", "shop/pay", {"shop/pay"}),
         ("Longest present wait for a response, top aliases: A", "shop/hung", {"shop/hung"}),
         ("Traffic, top calling namespaces: A", ".*", {"shop up", "shop down"}),
@@ -170,7 +188,7 @@ def test_every_selector_names_a_metric_and_labels_that_are_scraped(prometheus, n
 
 @pytest.mark.parametrize(
     ("alert", "aliases"),
-    [("EgressProxyRemoteErrors", {"shop/pay"}), ("EgressProxyRemoteNotAnswering", {"shop/hung"})],
+    [("EgressProxyRemoteErrors", {"shop/pay"}), ("EgressProxyRateLimited", {"shop/busy"})],
 )
 def test_an_alert_picks_out_the_remote_at_fault(prometheus, alert, aliases):
     assert {each["alias"] for each in prometheus.query(EXPRESSIONS[alert])} - {"shop/dead"} == aliases

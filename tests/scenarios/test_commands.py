@@ -82,7 +82,8 @@ def test_aliases_prints_a_table_or_json(tmp_path):
         "remote_tls": "modern",
         "log_requests": False,
         "credentials": None,
-        "auth": None,
+        **dict.fromkeys(["auth", "timeout", "fail_over_on", "split", "import"]),
+        "back_off": False,
         "client_cert": None,
         "fallbacks": None,
     }

@@ -12,10 +12,12 @@ from tests.support.waiting import PATIENCE, wait_for
 class Prometheus:
     """Scrapes the admin ports of `processes`, each second, until the lab closes."""
 
-    def __init__(self, lab, *processes):
+    def __init__(self, lab, *processes, rules=()):
         targets = [process.wait_for_event("admin listening")["address"] for process in processes]
         job = {"job_name": "egress-proxy", "scrape_interval": "1s", "static_configs": [{"targets": targets}]}
-        (lab.folder / "prometheus.yml").write_text(json.dumps({"scrape_configs": [job]}))
+        (lab.folder / "prometheus.yml").write_text(
+            json.dumps({"scrape_configs": [job], "rule_files": list(map(str, rules))})
+        )
         port = free_port()
         self._url = f"http://127.0.0.1:{port}"
         flags = "--config.file=prometheus.yml", "--storage.tsdb.path=tsdb", "--log.level=warn"

@@ -6,17 +6,21 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
-from egress_proxy.connection.http.codec.message import FixedFields, Request, Response
+from egress_proxy.connection.http.codec.message import FieldNames, FixedFields, Request, Response
 from egress_proxy.connection.http.held_body import HeldBody
 from egress_proxy.connection.http.screen import BodyScreen, Keys
 from egress_proxy.connection.upstream.pool import Destination
 from egress_proxy.model.results import Outcome, Reason, Refusal, Result
 from egress_proxy.model.routing.target import Target
 from egress_proxy.report.access import Record
-from egress_proxy.report.requests import RequestStats
+from egress_proxy.report.requests import LATE, RAMP, REMOTE, RequestStats, grpc_name
 
 IDEMPOTENT = (b"GET", b"HEAD", b"OPTIONS", b"TRACE", b"PUT", b"DELETE")  # RFC 9110, 9.2.2
 MAX_ATTEMPTS = 16  # more than an alias has hosts, and so only a bound on a filter that never gives up
+STALL = 10.0  # seconds of silence in a response; few clients wait much longer
+
+_OK = Result.OK
+_CONTENT_TYPE, _DEADLINE = FieldNames([b"content-type"]), FieldNames([b"grpc-timeout"])
 
 Reply = Outcome  # the ramp answers. With a status it costs that request, and with none the connection.
 
@@ -59,7 +63,11 @@ class Chain:
 
     stale = False  # the facts have changed, so the next request must ask for a new one
 
-    def __init__(self, filters: Sequence[Filter], destination: Destination, stats: RequestStats) -> None:
+    def __init__(
+        self, filters: Sequence[Filter], destination: Destination, stats: RequestStats, namespace: str = ""
+    ) -> None:
+        """`namespace` is the callers'."""
+
         def using(method: str) -> list[Filter]:
             return [each for each in filters if getattr(type(each), method) is not getattr(Filter, method)]
 
@@ -68,7 +76,7 @@ class Chain:
         self.on_end = [each.on_end for each in using("on_end")]
         self.retries = any(each.retries for each in filters)
         self.screens = any(each.screens for each in filters)
-        self.destination, self.stats = destination, stats
+        self.destination, self.stats, self.namespace = destination, stats, namespace
 
 
 class Client(Protocol):
@@ -76,6 +84,9 @@ class Client(Protocol):
 
     record: Record
     would_deny: Reason | None  # the first thing that only `enforcement: report` let through
+
+    def heard(self, exchange: Any) -> float:
+        """When a part of its response last came."""
 
     def hold_body(self, exchange: Any) -> HeldBody:
         """Starts to read it, though it has no remote. Only for the step of a `Wait`."""
@@ -90,6 +101,7 @@ class Exchange(Struct, eq=False, gc=False):
     started: float
     stream: int = 0  # the client's, in HTTP/2
     pinned: bool = False  # no other target will do if this one cannot be reached
+    order: Sequence[Target] = ()  # those that it may still try, if a filter chooses among them
     attempts: int = 0  # earlier passes through the filters
     sent: bool = False  # it has left before, so it gets no used connection now
     credentials: FixedFields | None = None  # which no trailer may contradict
@@ -97,6 +109,7 @@ class Exchange(Struct, eq=False, gc=False):
     screen: BodyScreen | None = None
     body: HeldBody | None = None  # if a filter has asked for its hash, until it has left
     status: int = 0  # the one that the client was sent
+    heard: float = 0.0  # when a part of its response last came, in HTTP/2
     grpc: int | None = None
     ended: bool = False
 
@@ -104,6 +117,16 @@ class Exchange(Struct, eq=False, gc=False):
     def repeatable(self) -> bool:
         request = self.request
         return request.method in IDEMPOTENT and not request.has_body and self.attempts < MAX_ATTEMPTS
+
+    @property
+    def silence(self) -> float:
+        """Seconds since a byte of its response came; 0 for what is meant to stay open, and may be quiet."""
+        request = self.request
+        if request.values(_CONTENT_TYPE).startswith(b"application/grpc") and not request.has(_DEADLINE):
+            return 0
+        return (
+            0 if self.status == 101 or request.method == b"CONNECT" else monotonic() - self.client.heard(self)
+        )
 
     def judge(self, filters: Sequence[OnRequest]) -> Reply | Wait | None:
         try:
@@ -140,21 +163,37 @@ class Exchange(Struct, eq=False, gc=False):
         except Refusal as refusal:
             return refusal.outcome
         if not self.status and (response.status >= 200 or response.status == 101):
-            self.status = response.status
-            self.chain.stats.answered(response.status, monotonic() - self.started)
+            self.status = status = response.status
+            self.client.record.statuses[status] += 1
+            self.chain.stats.answered(self.chain.namespace, status, monotonic() - self.started)
         return None
 
     def take_back_status(self) -> None:
         """The head of its response was withheld after all."""
-        self.chain.stats.withheld(self.status)
+        self.chain.stats.counts[self.chain.namespace, self.status, REMOTE] -= 1
+        statuses = self.client.record.statuses
+        statuses[self.status] -= 1
+        if not statuses[self.status]:
+            del statuses[self.status]
         self.status = 0
 
     def end(self, result: Result = Result.OK, status: int = 0) -> None:
         """The response is whole, or will never be. `status` is the ramp's own, if it has answered."""
         if not self.ended:
             self.ended = True
-            if not self.status:
-                self.chain.stats.unanswered(status)
-            self.status = status or self.status
+            if self.grpc or result is not _OK or not self.status:
+                self._count_failure(status)
             for each in self.chain.on_end:
                 each(self, result)
+
+    def _count_failure(self, status: int) -> None:
+        counts, namespace = self.chain.stats.counts, self.chain.namespace
+        if not self.status:
+            counts[namespace, status, RAMP] += 1
+            if status:
+                self.client.record.statuses[status] += 1
+        elif self.grpc:
+            counts[namespace, grpc_name(self.grpc), LATE] += 1
+        else:
+            counts[namespace, "stalled" if self.silence > STALL else "cut", LATE] += 1
+        self.status = status or self.status

@@ -334,6 +334,15 @@ class Http1(Session[Http1Exchange]):
                 if isinstance(verdict, Outcome) and verdict.result is Result.DENIED:
                     raise Refusal(Result.DENIED, verdict.detail or "")
 
+    def has_sent(self, exchange: Http1Exchange) -> bool:
+        remote = self._remote
+        if not (remote and remote.asked and remote.asked[0] is exchange) or remote.answering:
+            return False
+        return len(remote.asked) > 1 or exchange.awaits_100 or self._requests.between_messages
+
+    def heard(self, exchange: Http1Exchange) -> float:
+        return self.flow.last_heard(self._remote.socket) if self._remote else monotonic()
+
     def unfinished(self) -> Iterator[Http1Exchange]:
         if remote := self._remote:
             if remote.answering:

@@ -241,6 +241,13 @@ class Http2(Session[Exchange]):
         self.client.out.append(h2.goaway(h2.NO_ERROR, self.client.ceiling))
         self.needs_attention = True
 
+    def has_sent(self, exchange: Exchange) -> bool:
+        near = self.client.legs.get(exchange.stream)
+        return bool(near and near.other and not near.receiving)
+
+    def heard(self, exchange: Exchange) -> float:
+        return exchange.heard
+
     def unfinished(self) -> Iterator[Exchange]:
         return (near.exchange for near in self.client.legs.values() if not near.exchange.ended)
 

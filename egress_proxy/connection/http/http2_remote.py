@@ -100,6 +100,7 @@ class Http2Remote(Peer):
         if not (far and (near := far.other)):
             return
         exchange, named = far.exchange, block.named
+        exchange.heard = self.upstream.socket.active
         response = Http2Response(block, named, _STATUSES.get(named.get(b":status", b""), 0))
         if exchange.status:
             if not (far.receiving and end) or block.fault:
@@ -127,6 +128,7 @@ class Http2Remote(Peer):
         exchange, near = far.exchange, far.other
         if not (exchange.status and near):
             return self.fault(far, "a response's body came ahead of its head")
+        exchange.heard = self.upstream.socket.active
         if exchange.screen:
             return self._screen_data(near, exchange.screen, data, end)
         self._client.send_data(near, data, end)

@@ -1,10 +1,9 @@
 """What HTTP/1 and HTTP/2 share: a request is judged first, and then gets a remote."""
 
 from abc import abstractmethod
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
-from time import monotonic
 from typing import Generic, TypeVar
 
 from egress_proxy.connection.http.codec.message import Request
@@ -61,6 +60,7 @@ class Session(Rewriter, Generic[E]):
         self._pool, self._remotes_given, self._chain_for = pool, remotes, chain_for
         self._who = Borrower(client, (record.caller_pod, client.address), self.protocol)
         self._target = pool.failover.first(chain.destination.targets)
+        record.statuses = defaultdict(int)
         self._pending: deque[tuple[E, Verdict]] = deque()
         self._dialling: dict[Target, list[E]] = {}
 
@@ -82,6 +82,13 @@ class Session(Rewriter, Generic[E]):
 
     @abstractmethod
     def hold_body(self, exchange: E) -> HeldBody: ...
+
+    @abstractmethod
+    def has_sent(self, exchange: E) -> bool:
+        """All of it has gone to a remote, whose turn it is now."""
+
+    @abstractmethod
+    def heard(self, exchange: E) -> float: ...
 
     @abstractmethod
     def unfinished(self) -> Iterable[E]: ...
@@ -153,7 +160,7 @@ class Session(Rewriter, Generic[E]):
             self._dialling[target].append(exchange)
         else:
             self._dialling[target] = [exchange]
-            targets = [target] if exchange.pinned else where.targets
+            targets = [target] if exchange.pinned else exchange.order or where.targets
             self._spawn(partial(self._dial, where, target, targets, may_be_used))
         return None
 
@@ -174,6 +181,8 @@ class Session(Rewriter, Generic[E]):
             if upstream.target != wanted:  # so the requests were addressed to another host
                 self._target, verdict = upstream.target, Retry()
         for exchange in self._dialling.pop(wanted):
+            if exchange.order and isinstance(verdict, Retry):  # or its filter would choose the same again
+                exchange.target, exchange.pinned = self._target, True
             self._advance(exchange, verdict)
 
     def _dial_failed(self, refusal: Refusal) -> Reply:
@@ -223,9 +232,6 @@ class Session(Rewriter, Generic[E]):
 
     def _break_off(self, outcome: Outcome) -> None:
         self.flow.finish(Cause.REFUSED, refusal=outcome)
-
-    def longest_wait(self) -> float:
-        return max((monotonic() - each.started for each in self.unfinished() if not each.status), default=0.0)
 
     def close(self, outcome: Outcome) -> Outcome:
         """Ends the requests that are open, and lets go of the remotes. Returns what to log."""

@@ -39,6 +39,7 @@ class Flow:
     fin_held_since = 0.0  # while the client's FIN waits for the remote to send its own first
     _first_to_end: Socket | None = None
     _alerted: tuple[Socket, ...] = ()  # those whose TLS has something to say
+    _heard_at_end = 0.0  # when the remote had last sent, as the client ended
     _answer_size = 0
     _untouched = _is_tls = False  # passing through; and what passes began as TLS does
     _keeps_remote = False  # the client has left, and the remote is not told
@@ -282,7 +283,7 @@ class Flow:
     def _pass_on_clients_ending(self, first: bool, close_notify: bool) -> None:
         client, remote = self.client, self.remote
         if first and remote:
-            self._answer_size = remote.received
+            self._answer_size, self._heard_at_end = remote.received, remote.active
             if remote.untroubled:
                 if self.rewriter and self.rewriter.keeps_remote:
                     self._keeps_remote = True
@@ -304,6 +305,12 @@ class Flow:
         elif (remote.tls and close_notify) or (self._is_tls and self.client.last_read in ALERT_SIZES):
             # A remote closes when it reads a close_notify. If we guessed wrong, the FIN is only late.
             self.fin_held_since = monotonic()
+
+    def last_heard(self, remote: Socket) -> float:
+        """A close_notify in reply to the client's ending does not count."""
+        if self._heard_at_end and remote.received - (self._answer_size or 0) <= max(ALERT_SIZES):
+            return self._heard_at_end
+        return remote.active
 
     def release_fin(self) -> None:
         self.fin_held_since, self.client.active = 0.0, monotonic()

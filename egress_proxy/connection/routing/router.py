@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache, partial
+from operator import attrgetter
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -16,6 +17,8 @@ T = TypeVar("T")
 
 SETTLE = 0.25  # seconds for a batch of edits to finish, before open connections are held to them
 REMEMBERED = 16384  # decisions of each kind
+
+_ACCESS = attrgetter("addresses", "links", "blocked")  # of a Pod
 
 
 class Router:
@@ -48,7 +51,7 @@ class Router:
             for forget in self.dependants:
                 forget()
             self._addresses, self.identifies = None, self.facts.identifies
-        elif value and (not before or (before.addresses, before.links) != (value.addresses, value.links)):
+        elif value and (not before or _ACCESS(before) != _ACCESS(value)):
             for address in value.addresses:
                 if self._addresses is not None:
                     self._addresses.add(address)

@@ -10,7 +10,9 @@ async def carry(connection: Connection, plan: Plan) -> Outcome:
     worker = connection.worker
     upstream = connection.upstream  # CONNECT has dialled already
     upstream = upstream or connection.hold(
-        await worker.failover.connect(plan.targets, worker.connector.connect)
+        await worker.failover.connect(
+            connection.drawn(plan) if plan.splits else plan.targets, worker.connector.connect
+        )
     )
     connection.fiber.clear_deadline()
     return await connection.relay(plan, upstream, "tls" if plan.wire is Wire.TLS else "opaque")

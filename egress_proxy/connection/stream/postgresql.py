@@ -41,7 +41,7 @@ async def carry(connection: Connection, plan: Plan) -> Outcome:
             Result.BAD_OPENING, "a reencrypt alias serves PostgreSQL only over TLS", "set sslmode=require"
         )
     offer = reencrypt.offer_of(opening) if leaf else []
-    if connection.probe and (asked := connection.probe.take(worker.failover.first(plan.targets))):
+    if connection.probe and (asked := connection.probe.take(worker.failover.first(connection.drawn(plan)))):
         connection.hold(asked)
     asks = opening.asked_for_tls or originates_tls
     upstream = connection.upstream or await reencrypt.dial(connection, plan, offer, postgresql=asks)

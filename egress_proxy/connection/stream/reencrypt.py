@@ -67,7 +67,9 @@ async def dial(connection: Connection, plan: Plan, offer: list[str], postgresql:
         None if plan.route.fallbacks else lambda remote: setattr(record, "remote_address", remote.address)
     )
     connect = partial(worker.connector.connect, alpn=offer, postgresql=postgresql, on_connected=on_connected)
-    return connection.hold(await worker.failover.connect(plan.targets, connect))
+    return connection.hold(
+        await worker.failover.connect(connection.drawn(plan) if plan.splits else plan.targets, connect)
+    )
 
 
 async def await_leaf(connection: Connection, plan: Plan) -> Leaf:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum, auto
 from typing import NamedTuple
 
+from egress_proxy.model.aliases.failing_over import Part
 from egress_proxy.model.aliases.rate import Rate
 from egress_proxy.model.aliases.rules import Rule
 from egress_proxy.model.names import AliasId
@@ -47,15 +48,20 @@ class Alias:
     pool: bool = True
     allow_requests: tuple[Rule, ...] = ()
     rate_limit: Rate | None = None
+    timeout: float | None = None  # seconds
+    back_off: bool = False
+    fail_over_on: tuple[int, ...] = ()
     inspects_requests: bool = False  # it has an annotation that needs HTTP, even one that cannot be parsed
     credentials: str | None = None  # a Secret's name
     client_cert: str | None = None  # likewise
     fallbacks: tuple[str, ...] = ()
+    split: tuple[Part, ...] = ()
     also_hosts: tuple[str, ...] = ()
     claim_ports: bool = False
     allow_namespaces: tuple[str, ...] = ()
     ports: tuple[Port, ...] = ()
     stated: frozenset[str] = frozenset()  # of an import: the annotations that it has, less the prefix
+    narrowed_by: "Alias | None" = None  # as an import sees it: that import, if it adds bounds of its own
     problem: str | None = None  # why this alias is bad; the fields that did parse are kept
 
     def port(self, dialled: int) -> Port | None:
@@ -68,9 +74,18 @@ class Alias:
         return {AliasId(self.id.namespace, name) for name in (self.credentials, self.client_cert) if name}
 
     @property
+    def other_hosts(self) -> tuple[str, ...]:
+        return *self.fallbacks, *(part.host for part in self.split)
+
+    @property
+    def bounding(self) -> tuple["Alias", ...]:
+        """The aliases whose `allow-requests` and `rate-limit` a request is held to."""
+        return (self.narrowed_by, self) if self.narrowed_by else (self,)
+
+    @property
     def remote_names(self) -> tuple[str, ...]:
         """Each name that the ramp itself dials or verifies for this alias."""
-        return self.target, self.server_name or self.target, *self.fallbacks
+        return self.target, self.server_name or self.target, *self.other_hosts
 
     @property
     def remote_ports(self) -> list[int]:

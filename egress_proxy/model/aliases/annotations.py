@@ -6,13 +6,19 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from egress_proxy.model.aliases.alias import Alias, Mode
+from egress_proxy.model.aliases.failing_over import parse_fallbacks, parse_split, parse_statuses
 from egress_proxy.model.aliases.rate import parse_rate
 from egress_proxy.model.aliases.rules import parse_rules
 from egress_proxy.model.mistakes import keyword
 from egress_proxy.model.names import AliasId, parse_host, parse_pattern
-from egress_proxy.model.parsers import parse_config_map_key, parse_namespace, parse_secret_name, split_list
+from egress_proxy.model.parsers import (
+    parse_config_map_key,
+    parse_duration,
+    parse_namespace,
+    parse_secret_name,
+    split_list,
+)
 
-MAX_FALLBACKS = 8  # each gets a share of --connect-timeout
 DEFAULTS = Alias(AliasId("", ""))
 
 
@@ -30,6 +36,7 @@ class OnImport(Enum):
     OWN = auto()  # it describes the import itself
     REFUSED = auto()  # only the exported alias may set it
     MUST_AGREE = auto()  # the import may repeat the exported alias's value
+    ADDS = auto()  # the import's and the exported alias's both hold
     MAY_OVERRIDE = auto()  # the import may leave the default, but not go back to it
 
 
@@ -70,10 +77,10 @@ def _parse_bool(text: str) -> bool:
     return keyword(text, ("true", "false")) == "true"
 
 
-def _parse_fallbacks(text: str) -> tuple[str, ...]:
-    if len(items := split_list(text)) > MAX_FALLBACKS:
-        raise ValueError(f"there may be {MAX_FALLBACKS} at most")
-    return tuple(dict.fromkeys(map(parse_host, items)))
+def _parse_timeout(text: str) -> float:
+    if not 0.001 <= (seconds := parse_duration(text.strip())) <= 86400:
+        raise ValueError("expected from 1ms to 1d")
+    return seconds
 
 
 def _parse_namespaces(text: str) -> tuple[str, ...]:
@@ -121,7 +128,7 @@ _ROWS = (
         "allow-requests",
         "allow_requests",
         lambda text: parse_rules(split_list(text)),
-        OnImport.REFUSED,
+        OnImport.ADDS,
         needs=Needs.HTTP,
         restricts=True,
         shown=Shown(10, _texts),
@@ -130,11 +137,20 @@ _ROWS = (
         "rate-limit",
         "rate_limit",
         parse_rate,
-        OnImport.REFUSED,
+        OnImport.ADDS,
         needs=Needs.HTTP,
         restricts=True,
         shown=Shown(20, lambda rate: str(rate) if rate else None),
     ),
+    Annotation(
+        "timeout",
+        "timeout",
+        _parse_timeout,
+        OnImport.REFUSED,
+        needs=Needs.HTTP,
+        shown=Shown(22, lambda seconds: f"{seconds:g}s" if seconds else None),
+    ),
+    Annotation("back-off", "back_off", _parse_bool, OnImport.REFUSED, needs=Needs.HTTP, shown=Shown(24)),
     Annotation(
         "credentials",
         "credentials",
@@ -153,7 +169,16 @@ _ROWS = (
         restricts=True,
         shown=Shown(40),
     ),
-    Annotation("fallbacks", "fallbacks", _parse_fallbacks, OnImport.REFUSED, shown=Shown(50, _texts)),
+    Annotation("fallbacks", "fallbacks", parse_fallbacks, OnImport.REFUSED, shown=Shown(50, _texts)),
+    Annotation(
+        "fail-over-on",
+        "fail_over_on",
+        parse_statuses,
+        OnImport.REFUSED,
+        needs=Needs.HTTP,
+        shown=Shown(52, _texts),
+    ),
+    Annotation("split", "split", parse_split, OnImport.REFUSED, shown=Shown(54, _texts)),
     Annotation(
         "also-hosts",
         "also_hosts",

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from egress_proxy.model.aliases.alias import Alias
-from egress_proxy.model.aliases.annotations import ANNOTATIONS, Annotation, Needs, OnImport, listed
+from egress_proxy.model.aliases.annotations import ANNOTATIONS, Annotation, OnImport, listed
 from egress_proxy.model.names import AliasId
 from egress_proxy.model.parsers import PREFIX
 
@@ -14,18 +14,13 @@ def _rows(*kinds: OnImport) -> list[Annotation]:
 
 _COMPARED = _rows(OnImport.MUST_AGREE, OnImport.MAY_OVERRIDE)
 _OVERRIDING = _rows(OnImport.MAY_OVERRIDE)
-# A refusal names a whole group: the settings for requests, or those for the remote.
-_REFUSED = (
-    [row for row in _rows(OnImport.REFUSED) if row.needs is Needs.HTTP],
-    [row for row in _rows(OnImport.REFUSED) if row.needs is not Needs.HTTP],
-)
+_REFUSED = _rows(OnImport.REFUSED)
 
 
 def refused_annotation(own: Alias, exported: AliasId) -> str | None:
     """Why the import is bad, if it sets what only the exported alias may."""
-    for group in _REFUSED:
-        if any(row.is_set(own) for row in group):
-            return f"an import takes {PREFIX}{listed(group, 'and')} from {exported}; set them there"
+    if rows := [row for row in _REFUSED if row.is_set(own)]:
+        return f"an import takes {PREFIX}{listed(rows, 'and')} from {exported}; set that there"
     return None
 
 
@@ -44,6 +39,8 @@ def _is_honoured(row: Annotation, own: Alias, exported: Alias) -> bool:
 
 
 def as_imported(own: Alias, exported: Alias) -> Alias:
-    """The exported alias, with the import's overrides."""
+    """The exported alias, with the import's overrides and bounds."""
     overrides = {row.field: row.value(own) for row in _OVERRIDING if row.is_set(own)}
+    if own.inspects_requests:
+        overrides |= {"narrowed_by": own, "inspects_requests": True}
     return replace(exported, **overrides) if overrides else exported

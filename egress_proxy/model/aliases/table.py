@@ -132,12 +132,15 @@ class Table:
 
         if alias.problem:
             raise bad(alias.problem)
-        if inside := next((host for host in alias.fallbacks if parse_long_name(host, self.domains)), None):
-            raise bad(f"egress-proxy/fallbacks: {inside} is inside the cluster; name the remote itself")
+        if inside := next((host for host in alias.other_hosts if parse_long_name(host, self.domains)), None):
+            key = "fallbacks" if inside in alias.fallbacks else "split"
+            raise bad(f"{PREFIX}{key}: {inside} is inside the cluster; name the remote itself")
         if not (imported := self.imported(alias)):
             for row in NEED_REENCRYPT:
                 if alias.mode is not Mode.REENCRYPT and row.is_set(alias):
                     raise bad(f"{PREFIX}{row.name} needs the ramp's own TLS; set {PREFIX}mode to reencrypt")
+            if alias.fail_over_on and not alias.other_hosts:
+                raise bad(f"{PREFIX}fail-over-on needs another host; set {PREFIX}fallbacks")
             return alias
         if cause := refused_annotation(alias, imported):
             raise bad(cause)

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
 from egress_proxy.model.aliases.alias import Alias, Mode, Protocol
-from egress_proxy.model.aliases.annotations import NEED_HTTP, listed
 from egress_proxy.model.callers import Scope
 from egress_proxy.model.facts import Facts, takes_login
 from egress_proxy.model.names import AliasId, is_host_name, normalise, parse_long_name, patterns_for, quote
@@ -17,9 +16,10 @@ from egress_proxy.model.routing.target import Target
 from egress_proxy.model.secrets.credentials import Auth
 
 UNREADABLE = Reason(
-    f"the alias has {listed(NEED_HTTP, 'or')}, and the ramp cannot read this connection as HTTP",
-    "send HTTP; for TLS, set egress-proxy/mode to reencrypt and the port's appProtocol to https",
+    "the alias has settings for requests, and the ramp cannot read this connection as HTTP",
+    "send HTTP; TLS is read only with egress-proxy/mode reencrypt, on a port whose appProtocol is https",
 )
+BLOCKED = Reason("the Pod is blocked", "remove its annotation egress-proxy/blocked")
 NOT_POSTGRESQL = Reason(
     "the alias has a PostgreSQL login, and this connection is not PostgreSQL",
     "give the port the appProtocol postgresql",
@@ -59,6 +59,8 @@ def find_route(facts: Facts, scope: Scope | None, name: str | None, port: int, w
     `scope` is None where callers have no identity.
     """
     table = facts.table
+    if scope and scope.blocked:
+        raise Refusal(Result.DENIED, *BLOCKED)
     if name is None:
         rivals = claimants(facts, port, scope.namespace if scope else None)
         if not (claimant := _only(rivals, Result.NO_NAME, f"claim port {port}")):
@@ -103,6 +105,8 @@ def _unaliased(facts: Facts, scope: Scope | None, name: str, port: int) -> Route
 
 def withdrawn(facts: Facts, scope: Scope | None, route: Route) -> Reason | None:
     """Why a connection that was let through would now be denied. Other edits leave it alone."""
+    if scope and scope.blocked:
+        return BLOCKED
     if not route.label:  # it goes on if the host has been given an alias
         try:
             find_route(facts, scope, route.target.host, route.target.port, Wire.RAW)
@@ -281,7 +285,7 @@ def _route(facts: Facts, alias: Alias, dialled: int, wire: Wire, real_name: str 
             effective.legacy_tls,
             client_cert,
         )
-        for host in dict.fromkeys([effective.target, *effective.fallbacks])
+        for host in dict.fromkeys([effective.target, *effective.other_hosts])
     )
     route = Route(alias.id, effective, target, port.protocol, hosts, None, tuple(fallbacks), credentials)
     if credentials and takes_login(credentials, port):

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import partial
+from hashlib import blake2s
 
 from egress_proxy.model.aliases.alias import Alias, Mode, Protocol
 from egress_proxy.model.names import AliasId, join_host_port
@@ -35,7 +36,7 @@ class Route:
     protocol: Protocol | None
     hosts: frozenset[str] = frozenset()  # the names and patterns that a request may carry as its Host
     would_deny: Reason | None = None  # why, if only `enforcement: report` lets it through
-    fallbacks: tuple[Target, ...] = ()
+    fallbacks: tuple[Target, ...] = ()  # and the hosts of `split`
     credentials: Credentials | None = None  # for HTTP
     login: Pair | None = field(default=None, repr=False)  # for PostgreSQL
     # These three are for the log and the metrics.
@@ -49,6 +50,17 @@ class Route:
         settle("mode", Mode.REENCRYPT if self.target.tls else Mode.PASSTHROUGH)
         settle("remote", join_host_port(self.target.host, self.target.port))
 
+    def order(self, draw: int) -> list[Target]:
+        """The targets to try, for traffic that has drawn this number from 0 to 99."""
+        alias = self.effective_alias
+        usual = [self.target, *(each for each in self.fallbacks if each.host in alias.fallbacks)]
+        for host, percent in alias.split:
+            draw -= percent
+            if draw < 0:
+                chosen = [each for each in (self.target, *self.fallbacks) if each.host == host]
+                return list(dict.fromkeys([*chosen, *usual]))
+        return usual
+
     def carries_http(self, dialled: int, agreed: str | None, offered: Collection[bytes]) -> bool:
         """Whether a decrypted stream should be read as HTTP. Many remotes speak it and ignore ALPN."""
         if self.protocol:
@@ -56,3 +68,8 @@ class Route:
         if agreed:
             return agreed.encode() in HTTP_ALPN
         return bool(self.credentials) or dialled in WEB_PORTS or any(name in HTTP_ALPN for name in offered)
+
+
+def draw_for(text: str) -> int:
+    """For `Route.order`, where the same connection must draw the same number each time."""
+    return int.from_bytes(blake2s(text.encode(), digest_size=4).digest()) % 100

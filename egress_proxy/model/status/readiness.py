@@ -44,9 +44,11 @@ def _unusable_ports(effective: Alias, auth: Auth | None, enforce: bool) -> str |
     needs_http = bounded or (effective.credentials and (auth or Protocol.POSTGRESQL not in protocols))
     if not (needs_http and protocols) or any(_is_readable(effective, port) for port in effective.ports):
         return None
+    cures = ["set egress-proxy/mode to reencrypt"] * (effective.mode is not Mode.REENCRYPT)
+    cures += ["give a port an HTTP appProtocol"] * protocols.isdisjoint([None, Protocol.HTTP])
     return (
         f"its {'credentials' if effective.credentials else 'bounds'} refuse what the ramp cannot read "
-        "as HTTP, and that is every port; set egress-proxy/mode to reencrypt, and an HTTP appProtocol"
+        f"as HTTP, and that is every port; {', and '.join(cures)}"
     )
 
 

@@ -26,7 +26,9 @@ class _Client:
     would_deny: Reason | None = None
 
     def hold_body(self, exchange: Exchange) -> NoReturn:
-        raise AssertionError("explain's request has no body")
+        raise AssertionError("explain's request has no body, and is not sent")
+
+    heard = hold_body
 
 
 async def request_step(

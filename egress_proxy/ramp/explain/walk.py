@@ -1,6 +1,7 @@
 """The steps of one connection, in their order."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import trio
 
@@ -15,9 +16,10 @@ from egress_proxy.connection.upstream.tls import RemoteTls
 from egress_proxy.model.aliases.alias import Mode, Protocol
 from egress_proxy.model.aliases.settings import Settings
 from egress_proxy.model.facts import Facts, Kind
-from egress_proxy.model.names import AliasId
+from egress_proxy.model.names import AliasId, normalise
 from egress_proxy.model.results import Refusal, Result
 from egress_proxy.model.routing.access import denial
+from egress_proxy.model.routing.lookup import BLOCKED
 from egress_proxy.model.routing.route import Route, Wire
 from egress_proxy.model.status.condition import NOT_CHECKED
 from egress_proxy.model.status.secret_states import stale_client_cert
@@ -123,10 +125,20 @@ class Walk:
                 return None
             if refusal.result is Result.NO_PORT:
                 tell(Step("alias", True, str(refusal.alias)))
-            tell(failed("port" if refusal.result is Result.NO_PORT else "alias", refusal))
+            name = (
+                "port"
+                if refusal.result is Result.NO_PORT
+                else "policy"
+                if refusal.reason == BLOCKED
+                else "alias"
+            )
+            step = failed(name, refusal)
+            tell(step._replace(cure=self._alias_with_that_remote() or step.cure) if name == "alias" else step)
             return None
         label = route.label or "no alias, but the policy's otherHosts is report"
         tell(Step("alias", True, f"{label}: {route.mode} to {route.target.host}"))
+        if not route.target.tls and (other := self._alias_with_that_remote()):
+            tell(Step("alias", None, other))
         ramp = self._facts.inside.get(question.ramp)
         if ramp and not by_connect and question.port not in ramp.ports:
             text = f"the ramp does not expose port {question.port}"
@@ -134,6 +146,17 @@ class Walk:
         else:
             tell(Step("port", True, f"{question.port} maps to {route.target.port}"))
         return route
+
+    def _alias_with_that_remote(self) -> str | None:
+        """A reencrypt alias does not answer to its remote's name. It is one that the caller may use."""
+        facts, question = self._facts, self._question
+        scope = question.caller.scope._replace(links=None) if question.caller else None
+        for alias in sorted(facts.table, key=lambda each: each.id):
+            exported = facts.table.followed(alias)
+            has_it = exported.mode is Mode.REENCRYPT and normalise(question.name) in exported.remote_names
+            if has_it and not denial(facts, scope, alias):
+                return f"{alias.id} has that remote, and is called as {alias.id.long_names(())[0]}"
+        return None
 
     def _caller(self) -> Step:
         address, meant = self._question.address, self._question.caller
@@ -167,15 +190,20 @@ class Walk:
             effective.id.namespace,
             question.caller.scope.namespace if question.caller else "",
         )
+        if effective.secrets and not route.target.tls:
+            yield Step(
+                "secret", None, f"{question.name} passes through, so the ramp adds no key or certificate"
+            )
+            effective = replace(effective, credentials=None, client_cert=None)
         if settings := str(
             Settings.of(effective, facts.policy.logs_requests(*namespaces), facts.auth(effective))
         ):
             yield Step("settings", True, settings)
         if request:
             yield request
-        elif effective.allow_requests:
+        elif any(each.allow_requests for each in effective.bounding):
             yield Step("request", None, "give --method and --path to judge one")
-        if rate := effective.rate_limit:
+        for rate in filter(None, (each.rate_limit for each in effective.bounding)):
             share = f"{rate.requests / facts.ramp_count:g}/{rate.unit}"
             yield Step(
                 "rate", True, f"{share} for each ready ramp Pod, of which there are {facts.ramp_count}"

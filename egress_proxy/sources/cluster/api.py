@@ -6,6 +6,8 @@ rotation. Its models are not used, because they cost far more time and memory th
 
 import json
 import random
+import re
+import socket
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -129,6 +131,26 @@ class Api:
                 return
             except _Throttled as error:
                 time.sleep(retries.pause_after(error))
+
+    def forward_port(self, namespace: str, pod: str, port: int) -> socket.socket:
+        """A connection to the Pod's port, as `kubectl port-forward` makes one."""
+        from kubernetes.stream.ws_client import portforward_call
+
+        if self._acting_as:  # the package would leave that out, and so use wider rights
+            raise ApiError(0, "a port cannot be forwarded with a kubeconfig that has `as`")
+        url = f"{self._settings.host}/api/v1/namespaces/{namespace}/pods/{pod}/portforward"
+        headers = {each["key"]: each["value"] for each in self._settings.auth_settings().values()}
+        headers["sec-websocket-protocol"] = "v4.channel.k8s.io"
+        socket.setdefaulttimeout(TIMEOUT)  # the package takes no other
+        try:
+            forward = portforward_call(
+                self._settings, "GET", url, query_params=[("ports", str(port))], headers=headers
+            )
+        except Exception as error:  # it raises its own, with the server's answer as text
+            found = re.search(r'"message":"(.*?)","', str(error))
+            raise ApiError(0, found[1].replace("\\", "") if found else " ".join(str(error).split())) from None
+        connected: socket.socket = forward.socket(port)
+        return connected
 
     def _request_once(
         self, method: str, path: str, body: object, query: Mapping[str, object], shape: Any

@@ -55,11 +55,13 @@ def digest_pod(pod: Json) -> tuple[PodId, Pod | None]:
     addresses = tuple(_as_the_kernel_writes(entry["ip"]) for entry in status.get("podIPs", ()))
     if not addresses or pod["spec"].get("hostNetwork") or status.get("phase") in ("Succeeded", "Failed"):
         return pod_id, None
-    links, _ = _links(our_annotations(metadata.get("annotations") or {}).get("links", ""), namespace)
+    ours = our_annotations(metadata.get("annotations") or {})
+    links, _ = _links(ours.get("links", ""), namespace)
+    blocked = ours.get("blocked", "false").strip().lower() != "false"  # so that "yes" lets nothing out
     deleted = metadata.get("deletionTimestamp")
     gone_at = datetime.fromisoformat(deleted).timestamp() + _OVERTIME if deleted else None
     account = intern(pod["spec"].get("serviceAccountName") or "default")
-    return pod_id, Pod(addresses, links, metadata.get("creationTimestamp") or "", gone_at, account)
+    return pod_id, Pod(addresses, links, metadata.get("creationTimestamp") or "", gone_at, account, blocked)
 
 
 def _as_the_kernel_writes(address: str) -> str:

@@ -1,5 +1,7 @@
 """The ramp's own ready Pods, among which a rate limit is shared out."""
 
+from collections.abc import Iterator
+
 from egress_proxy.model.names import Endpoint
 from egress_proxy.sources.cluster.api import Api, Json
 from egress_proxy.sources.cluster.watch import Watch
@@ -20,14 +22,26 @@ def watch_ramps(api: Api, namespace: str, mirror: Mirror[str, bool]) -> Watch[st
     return Watch(api, path, digest_ramp, mirror, name="ramps", labelSelector=SELECTOR)
 
 
-def admin_addresses(api: Api, namespace: str) -> list[Endpoint]:
-    """The admin addresses of the ready ramps, in the order of their names."""
+def _admin_ports(api: Api, namespace: str) -> Iterator[tuple[Json, int]]:
+    """Each ramp that has an address, in the order of their names."""
     pods = api.request("GET", f"/api/v1/namespaces/{namespace}/pods", None, {"labelSelector": SELECTOR})
-    return [
-        Endpoint(pod["status"]["podIP"], port["containerPort"])
+    return (
+        (pod, port["containerPort"])
         for pod in pods["items"]
-        if digest_ramp(pod)[1] and pod["status"].get("podIP")
+        if pod["status"].get("podIP")
         for container in pod["spec"]["containers"]
         for port in container.get("ports", ())
         if port.get("name") == "admin"
-    ]
+    )
+
+
+def admin_addresses(api: Api, namespace: str) -> list[Endpoint]:
+    """Of the ready ramps."""
+    ports = _admin_ports(api, namespace)
+    return [Endpoint(pod["status"]["podIP"], port) for pod, port in ports if digest_ramp(pod)[1]]
+
+
+def running_ramps(api: Api, namespace: str) -> dict[str, int]:
+    """Their admin ports, by name. One that is draining still has connections."""
+    ports = _admin_ports(api, namespace)
+    return {pod["metadata"]["name"]: port for pod, port in ports if pod["status"].get("phase") == "Running"}

@@ -36,6 +36,31 @@ def each(requests):
     return [get(**options) for options in requests]
 
 
+def stream(requests):
+    """Reads endless responses. Returns when each one ended, and how."""
+
+    def begin(name, address, port):
+        context = ssl.create_default_context(cafile="/trust/ca.crt")
+        plain = socket.create_connection((address, port), 60)
+        sock = context.wrap_socket(plain, server_hostname=name, suppress_ragged_eofs=False)
+        sock.sendall(f"GET /stream HTTP/1.1\r\nHost: {name}\r\n\r\n".encode())
+        sock.recv(4096)
+        return sock
+
+    def read(sock):
+        try:
+            while sock.recv(4096):
+                pass
+        except OSError as error:
+            return time.time(), repr(error)
+        return time.time(), "a clean end"
+
+    socks = [begin(**options) for options in requests]
+    print("started", flush=True)
+    with ThreadPoolExecutor(len(socks)) as pool:
+        return list(pool.map(read, socks))
+
+
 def press(seconds, **options):
     """Statuses of a request every 20 ms, less those of the first 2 s, which spend any burst."""
     with ThreadPoolExecutor(200) as pool:
@@ -60,5 +85,5 @@ def steady(every=0.02, **options):
 
 
 if __name__ == "__main__":
-    action = {"get": get, "each": each, "press": press, "steady": steady}[sys.argv[1]]
+    action = {"get": get, "each": each, "stream": stream, "press": press, "steady": steady}[sys.argv[1]]
     print(json.dumps(action(**json.loads(sys.argv[2]))))

@@ -69,3 +69,40 @@ print(sum(not buckets.take(0, Share(1, 30_000)) for _ in range(20_000)))
     for racer in racers:
         racer.stdin.write(b"\n")
     assert sum(int(racer.communicate()[0]) for racer in racers) == 30_000
+
+
+def served(bench, rate, gaps, seconds=600):
+    """How many of each caller's requests pass, and how many it sends. Each sends one after each gap."""
+    passed, sent, share = [0] * len(gaps), [0] * len(gaps), parse_rate(rate).share(1)
+    moments = [
+        (n * gap + caller / 999, caller) for caller, gap in enumerate(gaps) for n in range(int(seconds / gap))
+    ]
+    for bench.now, caller in sorted(moments):
+        sent[caller] += 1
+        passed[caller] += not bench.buckets.take(0, share, caller + 1)
+    assert sum(passed) <= share.per_second * seconds + max(share.burst, 2)
+    return passed, sent
+
+
+@pytest.mark.parametrize(("rate", "gap"), [("5/s", 0.5), ("5/s", 31), ("1/s", 3), ("60/m", 2.5)])
+def test_a_quiet_namespace_is_served_and_a_noisy_one_gets_the_rest(bench, rate, gap):
+    passed, sent = served(bench, rate, [0.05, gap])
+    assert passed[1] >= sent[1] - 1
+    assert sum(passed) >= 0.85 * 600 * parse_rate(rate).share(1).per_second
+
+
+def test_noisy_namespaces_get_equal_shares_however_hard_each_tries(bench):
+    passed, _ = served(bench, "6/s", [0.01, 0.1, 0.3], seconds=100)
+    assert passed == pytest.approx([200] * 3, rel=0.05)
+
+
+def test_a_namespace_that_is_alone_gets_the_whole_burst_again(bench):
+    share = parse_rate("100/s").share(1)
+    bench.buckets.take(0, share, 2)
+    bench.now += 601
+    assert sum(not bench.buckets.take(0, share, 1) for _ in range(200)) == 100
+
+
+def test_more_namespaces_than_a_page_holds_stay_within_the_limit(bench):
+    served(bench, "10/s", [1] * 300, seconds=3)
+    assert bench.drain("3/h", bucket=1) == 3

@@ -54,7 +54,7 @@ def answer_for(outcome: Outcome) -> Answer | None:
     if outcome.status:
         status = outcome.status
         own = f"{outcome.detail}." if outcome.result is Result.BAD_HTTP else None  # no other detail is told
-        sentence = own or _BY_STATUS.get((outcome.result, status), sentence)
+        sentence = outcome.sentence or own or _BY_STATUS.get((outcome.result, status), sentence)
     return Answer(status, sentence, outcome.retry_after) if status else None
 
 

@@ -1,4 +1,4 @@
-"""Holds requests to the alias's `allow-requests`."""
+"""Holds requests to the alias's `allow-requests`, and to those of the import which they came by."""
 
 from itertools import product
 
@@ -25,17 +25,16 @@ _OVERRIDDEN = Reason("a header overrides the request's method or path", "send it
 class RequestRules(Filter):
     def __init__(self, site: Site) -> None:
         facts, route = site.shared.facts, site.route
-        self._rules = route.effective_alias.allow_requests
+        self._rules = [each.allow_requests for each in route.effective_alias.bounding if each.allow_requests]
         self._enforced = enforced(facts, route.effective_alias)
         namespaces = route.alias.namespace, route.effective_alias.id.namespace
         self._shows_paths = site.shared.rehearsal or facts.policy.logs_requests(*namespaces)
 
     def on_request(self, exchange: Exchange) -> Reply | None:
         request = exchange.request
-        if request.has(_OVERRIDES):
-            cause: Reason | None = _OVERRIDDEN
-        else:
-            cause = forbids(self._rules, request.method, request.path, self._shows_paths)
+        cause = _OVERRIDDEN if request.has(_OVERRIDES) else None
+        for rules in self._rules:
+            cause = cause or forbids(rules, request.method, request.path, self._shows_paths)
         if cause and self._enforced:
             return Reply(Result.DENIED, str(cause), status=403, reason=cause)
         if cause:
@@ -44,4 +43,5 @@ class RequestRules(Filter):
 
 
 def make(site: Site) -> RequestRules | None:
-    return RequestRules(site) if site.route.effective_alias.allow_requests else None
+    has_rules = any(each.allow_requests for each in site.route.effective_alias.bounding)
+    return RequestRules(site) if has_rules else None

@@ -1,13 +1,16 @@
 """What a filter is made from."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from egress_proxy.connection.http.filters.buckets import Buckets
 from egress_proxy.connection.tokens.cache import Tokens
+from egress_proxy.connection.upstream.failures import Failures
+from egress_proxy.connection.upstream.health import Health
 from egress_proxy.model.facts import Facts
 from egress_proxy.model.routing.route import Route
+from egress_proxy.model.routing.target import Target
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,8 @@ class Shared:
     tokens: Tokens
     write_line: Callable[[bytes], None]
     prepared: dict[Any, Any]  # what is costly to make; emptied when the facts change
+    unreachable: Failures[Target] = field(default_factory=Failures)
+    health: Health = field(default_factory=Health)
 
     @property
     def rehearsal(self) -> bool:

@@ -107,8 +107,9 @@ class Http2(Session[Exchange]):
         if len(remote.legs) >= remote.limit:
             return remote.crowded.append(exchange)
         near, self._turned_away = self.client.legs[exchange.stream], 0
-        self.client.send_unsent(near, remote.open(near))
-        if remote is self._current and not remote.crowded and self.client.ceiling == h2.LAST_STREAM:
+        self.client.send_unsent(near, remote.open(near), keep_copy=remote.unproven and not exchange.sent)
+        usual = remote is self._current and not (remote.crowded or remote.unproven)
+        if usual and self.client.ceiling == h2.LAST_STREAM:
             self._ready_for = exchange.target
 
     def _dial_failed(self, refusal: Refusal) -> Reply:
@@ -151,6 +152,9 @@ class Http2(Session[Exchange]):
         self._ready_for = None
         self.flow.write(self.flow.client, remote.down(upstream.greeting))
 
+    def on_proof(self) -> None:
+        self.client.drop_copies()
+
     def on_settings(self, remote: Http2Remote) -> None:
         """The client gets the remote's limits, as it would have directly."""
         self._pool.habits(remote.upstream.target).extended_connect = remote.extended_connect
@@ -160,7 +164,12 @@ class Http2(Session[Exchange]):
         """The client is asked to move too. With the highest stream there is, that is only a first notice."""
         client, is_final = self.client, last < h2.LAST_STREAM
         unserved = {far.exchange.stream: far for far in remote.unanswered_above(last)}
-        if remote.last < 0:  # a spare, of which the client knows nothing
+        copied = all(far.exchange in client.copies for far in unserved.values())
+        if remote.last < 0 or (remote.unproven and not last and copied):  # the client knows of no spare
+            for far in unserved.values():
+                remote.close(far)
+                client.take_back(far.exchange)
+                self._pending.append((far.exchange, None))
             return self._retire(remote)
         if code:
             self.failure = self.failure or Outcome(Result.RESET, f"the remote sent GOAWAY, with code {code}")
@@ -271,7 +280,8 @@ class Http2(Session[Exchange]):
         sent = [near.exchange for near in client.legs.values() if near.exchange not in client.unsent]
         heads = sum(STREAM + 2 * each.request.original.size for each in sent)
         screens = sum(each.screen.held for each in sent if each.screen)
-        return heads + screens + client.unsent_size + sum(each.held for each in (client, *self._remotes))
+        bodies = client.unsent_size + client.copied
+        return heads + screens + bodies + sum(each.held for each in (client, *self._remotes))
 
     # Its end.
 

@@ -18,6 +18,7 @@ from egress_proxy.connection.io.timers import Pending
 from egress_proxy.connection.relay.flow import Flow
 from egress_proxy.model.results import Outcome, Result
 
+MAX_COPIED = 1 << 20  # bytes; more than most remotes let a client send in its first round trip
 WRONG_LENGTH = "a request's body is not as long as it says"
 
 
@@ -38,17 +39,22 @@ class Unsent(Struct):
     body: bytearray
     trailers: Block | None = None
 
+    @property
+    def size(self) -> int:
+        return self.head_size + len(self.body) + (self.trailers.size if self.trailers else 0)
+
 
 class Http2Client(Peer):
     preface = h2.PREFACE
     ceiling = h2.LAST_STREAM  # the last stream that our GOAWAY names
-    unsent_size = _drained = 0
+    unsent_size = copied = _drained = 0
     _timer: Pending | None = None
 
     def __init__(self, owner: Owner, extended_connect: bool) -> None:
         super().__init__(request_decoder())
         self._owner = owner
         self.unsent: dict[Exchange, Unsent] = {}
+        self.copies: dict[Exchange, Unsent] = {}  # of those on a spare, until it has shown that it is open
         self.draining: dict[Leg, Reply] = {}  # our answers that wait for their request's end
         self._told = {h2.MAX_CONCURRENT_STREAMS: FIRST_LIMIT, h2.ENABLE_CONNECT_PROTOCOL: +extended_connect}
         self.out.append(h2.settings(self._told | {h2.MAX_HEADER_LIST_SIZE: MAX_HEAD}))
@@ -76,6 +82,9 @@ class Http2Client(Peer):
 
     def _pass_trailers(self, near: Leg, block: Block) -> None:
         if (far := near.other) and far.sending:
+            if copy := self.copies.get(near.exchange):
+                copy.trailers = block
+                self._count_copied(block.size)
             if credentials := near.exchange.credentials:
                 block = without(block, credentials)
             far.peer.send_headers(far, block.encoded, h2.END_STREAM)
@@ -93,6 +102,9 @@ class Http2Client(Peer):
                 return self.fault(near, WRONG_LENGTH)
         if (far := near.other) and far.sending:
             far.peer.send_data(far, data, end)
+            if self.copies and (copy := self.copies.get(near.exchange)):
+                copy.body += data
+                self._count_copied(len(data))
         elif unsent := self.unsent.get(near.exchange):
             unsent.body += data
             self._add_to_held(near, data, end)
@@ -152,11 +164,10 @@ class Http2Client(Peer):
 
     def take_unsent(self, exchange: Exchange) -> Unsent | None:
         if unsent := self.unsent.pop(exchange, None):
-            trailers = unsent.trailers.size if unsent.trailers else 0
-            self.unsent_size -= unsent.head_size + len(unsent.body) + trailers
+            self.unsent_size -= unsent.size
         return unsent
 
-    def send_unsent(self, near: Leg, far: Leg) -> None:
+    def send_unsent(self, near: Leg, far: Leg, keep_copy: bool) -> None:
         """Its head has left."""
         if (unsent := self.take_unsent(near.exchange)) and far.sending:
             end = not (near.receiving or unsent.trailers)
@@ -166,6 +177,23 @@ class Http2Client(Peer):
             if unsent.trailers:
                 self._pass_trailers(near, unsent.trailers)
             far.peer.flush(far)
+        if unsent and keep_copy:
+            self.copies[near.exchange] = unsent
+            self._count_copied(unsent.size)
+
+    def _count_copied(self, size: int) -> None:
+        self.copied += size
+        if self.copied > MAX_COPIED:
+            self.drop_copies()
+
+    def drop_copies(self) -> None:
+        self.copies, self.copied = {}, 0
+
+    def take_back(self, exchange: Exchange) -> None:
+        """No remote has acted on it, so its copy waits for another."""
+        unsent = self.unsent[exchange] = self.copies.pop(exchange)
+        self.unsent_size += unsent.size
+        self.legs[exchange.stream].other, exchange.sent = None, True
 
     # The ramp's own answers.
 
@@ -237,5 +265,6 @@ class Http2Client(Peer):
         super().release()
         self._stop_timer()
         self.unsent.clear()
+        self.copies.clear()
         self.draining.clear()
         del self._owner

@@ -35,6 +35,7 @@ class Owner(Protocol):
     def client(self) -> Peer: ...
     def fail(self, exchange: Exchange, outcome: Outcome) -> None: ...
     def abandon(self, exchange: Exchange, verdict: Reply | Retry) -> None: ...
+    def on_proof(self) -> None: ...
     def on_settings(self, remote: "Http2Remote") -> None: ...
     def on_goaway(self, remote: "Http2Remote", last: int, code: int, text: bytes) -> None: ...
 
@@ -48,6 +49,7 @@ class Http2Remote(Peer):
     def __init__(self, owner: Owner, upstream: Upstream) -> None:
         super().__init__(Decoder(as_block))
         self._owner, self._client, self.upstream = owner, owner.client, upstream
+        self.unproven = upstream.spare  # its GOAWAY may be on its way already
         self._first_grant = self._client.initial_window
         self._heads: dict[Leg, bytes] = {}  # of this turn's screened responses, which can still be withheld
         self._screened = owner.chain.screens
@@ -73,8 +75,9 @@ class Http2Remote(Peer):
         self._write_headers(stream, head, not request.has_body)
         if near.window > far.granted:
             self.grant_stream(far, near.window)
-        if request.original.size > SMALL_HEAD and not (exchange.chain.retries and exchange.repeatable):
-            request.forget()
+        if request.original.size > SMALL_HEAD and not self.unproven:
+            if not (exchange.chain.retries and exchange.repeatable):
+                request.forget()
         return far
 
     def ping(self, payload: bytes) -> None:
@@ -157,6 +160,11 @@ class Http2Remote(Peer):
 
     def on_settings(self) -> None:
         self._owner.on_settings(self)
+
+    def on_settings_ack(self) -> None:
+        if self.unproven:
+            self.unproven = False
+            self._owner.on_proof()
 
     def on_goaway(self, last: int, code: int, text: bytes) -> None:
         could_hold_a_key = self._screened and not _IS_WORD(text)

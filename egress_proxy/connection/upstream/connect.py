@@ -32,6 +32,7 @@ class Upstream(Struct, eq=False):
     opened: float
     alpn: str | None = None  # the remote's choice
     greeting: bytes = b""  # what it has said unasked, as an HTTP/2 server does
+    spare: bool = False  # it has waited unused, so its remote may have given it up meanwhile
     used: bool = False  # by another client
     owner: tuple[str | None, str] | None = None  # the Pod and address whose own login it has carried
 

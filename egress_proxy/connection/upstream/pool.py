@@ -185,7 +185,7 @@ class Pool:
     def _unused(
         self, where: Destination, caller: str, upstream: Upstream, protocol: str, key: Hashable
     ) -> Idle:
-        upstream.alpn, expires = protocol, monotonic() + spares.LIFETIME
+        upstream.alpn, upstream.spare, expires = protocol, True, monotonic() + spares.LIFETIME
         return Idle(self.idle, (upstream.target, key), caller, upstream, where.still_routed, expires)
 
     def give_back(self, where: Destination, who: Borrower, upstream: Upstream, timeout: int | None) -> None:

@@ -343,6 +343,44 @@ def test_a_spare_that_has_sent_goaway_is_passed_over(monkeypatch):
     assert (decoded(http.client.take_sent()), http.flow.remotes) == ([], (http.remotes[1],))
 
 
+def on_spares():
+    http = greeted()
+    take = http.session._pool.take
+    http.session._pool.take = lambda *args: replace(take(*args), spare=True, greeting=setting())
+    return http
+
+
+@pytest.mark.parametrize("ending", [data(1, b"", True), headers(ONE, end=True), b""])
+def test_requests_that_cross_a_spares_goaway_go_again_with_their_bodies(ending):
+    http, large = on_spares(), [(b"x-large", b"a" * 5000)]
+    http.up(headers(request() + large) + data(1, b"one"))
+    http.up(data(1, b"two") + ending + headers(request(), 3, True))
+    http.read(http.remotes[0], f.GoAwayFrame(0, 0).serialize())
+    rest = [(1, True, ONE)] * (ending == headers(ONE, end=True))
+    body = data(1, b"onetwo", ending == data(1, b"", True))
+    assert decoded(http.remotes[1].take_sent()) == [
+        (1, False, SENT_ON + large),
+        body,
+        *rest,
+        (3, True, SENT_ON),
+    ]
+    assert decoded(http.down(headers(OK, 3, True))) == [(3, True, OK)]
+    assert (http.failure, http.session.client.unsent_size) == (None, 0)
+
+
+@pytest.mark.parametrize("why", ["it was open", "it may have acted", "once is all", "too large to keep"])
+def test_a_request_that_cannot_go_again_leaves_the_goaway_to_the_client(why, monkeypatch):
+    if why == "too large to keep":
+        monkeypatch.setattr("egress_proxy.connection.http.http2_client.MAX_COPIED", 5000)
+    (http := on_spares()).up(headers(request()) + data(1, bytes(5000)))
+    goaway = f.GoAwayFrame(0, int(why == "it may have acted")).serialize()
+    http.down(
+        {"it was open": f.SettingsFrame(flags=["ACK"]).serialize(), "once is all": goaway}.get(why, b"")
+    )
+    remotes = len(http.remotes)
+    assert (decoded(http.down(goaway)), len(http.remotes)) == ([goaway], remotes)
+
+
 def test_a_remote_that_greets_every_connection_with_goaway_is_not_dialled_for_ever():
     http = greeted()
     pool, take = http.session._pool, http.session._pool.take

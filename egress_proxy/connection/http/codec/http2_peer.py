@@ -74,6 +74,7 @@ class Peer(Streams, ABC):
 
     def on_pong(self, payload: bytes) -> None: ...
     def on_settings(self) -> None: ...
+    def on_settings_ack(self) -> None: ...
     def on_goaway(self, last: int, code: int, text: bytes) -> None: ...
 
     def pong(self, payload: bytes) -> None:
@@ -207,7 +208,7 @@ class Peer(Streams, ABC):
     def _settings(self, flags: int, stream: int, payload: bytes) -> None:
         _check(not (payload and flags & h2.ACK) and not len(payload) % 6, not stream)
         if flags & h2.ACK:
-            return
+            return self.on_settings_ack()
         values = {} if self.greeted else {h2.MAX_CONCURRENT_STREAMS: MAX_STREAMS}
         for key, value in h2.setting.iter_unpack(payload):
             values[key] = value

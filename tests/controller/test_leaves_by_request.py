@@ -9,6 +9,7 @@ import trustme
 from tests.support.authorities import served_leaf, stored, trusting
 from tests.support.clients import connect
 from tests.support.csrs import requests_for
+from tests.support.messages import get
 from tests.support.remotes import HttpRemote
 from tests.support.services import reencrypt, remote_cas
 from tests.support.waiting import PATIENCE, background, wait_for
@@ -22,10 +23,10 @@ def ramp(cluster, alias, start_ramp):
 
 
 def result(ramp, name, roots):
-    """What the access log says of one handshake."""
+    """What the access log says of a client that sends one request, if its handshake succeeds."""
     with connect(ramp, 443) as client:
         try:
-            client.start_tls(trusting(roots), server_hostname=f"{name}.shop.svc")
+            get(client.start_tls(trusting(roots), server_hostname=f"{name}.shop.svc"), f"{name}.shop.svc")
         except ssl.SSLError:
             pass
     return ramp.logged(client)

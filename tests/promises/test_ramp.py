@@ -10,6 +10,7 @@ import pytest
 from tests.promises.released import lost, offered
 from tests.promises.reports import lost_from, types
 from tests.support.clients import SOURCES, connect, connect_tls, curl, new_source, refusal, tls_context
+from tests.support.http2 import H2Peer
 from tests.support.messages import get, head, request
 from tests.support.proxy import write_manifests
 from tests.support.remotes import DeadPort, HttpRemote, Remote
@@ -19,7 +20,6 @@ from tests.support.tenants import NOBODY, visit
 LOG = offered("access-log")
 PAY = "pay.shop.svc"
 FULL, SYSTEM, LOGGED = "127.4.0.0/16", "127.5.0.0/16", "127.6.0.0/16"
-PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0"  # with an empty SETTINGS frame
 STARTUP = b"\0\0\0\x10\0\x03\0\0user\0a\0\0"  # how a PostgreSQL client opens in the clear
 
 
@@ -158,7 +158,9 @@ def test_a_requests_fields_keep_their_types(proxy):
 
 def test_modes_and_protocols_keep_their_names(proxy, played, played_h2):
     clients = [curl(proxy, f"https://{name}.shop.svc/") for name in ("pay", "passed")]
-    with connect_tls(proxy, "h2.shop.svc", alpn=["h2"]) as client, played_through(client, played_h2, PREFACE):
+    with connect_tls(proxy, "h2.shop.svc", alpn=["h2"]) as client:
+        H2Peer(client, client_side=True).request("h2.shop.svc")
+        played_h2.accept().close()
         clients.append(client)
     for port, opening in (7000, b"\x00raw"), (5432, STARTUP):
         with connect(proxy, port) as client, played_through(client, played, opening):

@@ -14,6 +14,7 @@ from http.client import HTTPConnection
 
 import click
 
+from loadtest.support.clock import _clock_id, family
 from loadtest.support.figure import HEADER, Figure, report
 from loadtest.support.lab import Lab, VoidRun
 from loadtest.support.pulse import client_of, pulsing, read_reply
@@ -39,13 +40,16 @@ def run(lab: Lab, aliases: int, workers: int) -> Iterator[Figure]:
     client, page = client_of(ramp, remote, Mode.HTTP), lab.folder / "metrics"
     with pulsing(client) as quiet:
         time.sleep(3)
-    start = time.monotonic()
-    with pulsing(client) as pulse:
+    start, clocks = time.monotonic(), [_clock_id(pid) for pid in family(ramp.process.child.pid)]
+    with pulsing(client, lambda: sum(map(time.clock_gettime, clocks))) as pulse:
         for _ in range(SCRAPES):
             url = f"http://127.0.0.1:{ramp.admin_port}/metrics"
             subprocess.run(["curl", "-qfsS", "--noproxy", "*", "-o", page, url], check=True)
     seconds, mib = (time.monotonic() - start) / SCRAPES, page.stat().st_size >> 20
-    note = f"{1000 * quiet.longest:.0f} ms with no scrape; each took {seconds:.1f} s, for {mib} MiB"
+    note = (
+        f"at most {1000 * pulse.busiest:.0f} ms of the ramp's own CPU in one wait; "
+        f"{1000 * quiet.longest:.0f} ms with no scrape; each took {seconds:.1f} s, for {mib} MiB"
+    )
     click.echo(HEADER)
     yield Figure(
         f"Longest wait in a scrape of {aliases} aliases", 1000 * pulse.longest, "ms", TARGET_MS, note

@@ -24,7 +24,7 @@ log = structlog.get_logger()
 
 class Reply(NamedTuple):
     status: int
-    body: bytes
+    body: bytes | list[bytearray]  # a long one is in pieces
     content_type: bytes = b"text/plain; charset=utf-8"
 
 
@@ -116,9 +116,13 @@ async def serve_routes(
         if scope["type"] != "http":
             return
         reply = await _answer(routes, scope, receive, max_body)
-        headers = [(b"content-type", reply.content_type), (b"content-length", b"%d" % len(reply.body))]
+        pieces = reply.body if isinstance(reply.body, list) else [reply.body]
+        length = sum(len(piece) for piece in pieces)
+        headers = [(b"content-type", reply.content_type), (b"content-length", b"%d" % length)]
         await send({"type": "http.response.start", "status": reply.status, "headers": headers})
-        await send({"type": "http.response.body", "body": reply.body})
+        for piece in pieces[:-1]:
+            await send({"type": "http.response.body", "body": piece, "more_body": True})
+        await send({"type": "http.response.body", "body": pieces[-1]})
 
     config = _Config(tls)
     config.errorlog = None

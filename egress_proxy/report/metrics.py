@@ -70,6 +70,7 @@ Key = tuple[Metric, tuple[str, ...]]
 Samples = Mapping[Key, float]
 SUM = "sum"  # a histogram's keys have one more label: a bucket's upper bound, or this
 BATCH = 256  # series that are Prometheus' objects at one time; all at once take some 10 KiB for each alias
+PIECE = 1 << 17  # bytes of the page that are sent at once; one copy of all of it would hold traffic up
 
 
 class _One(Collector):
@@ -101,11 +102,11 @@ def _families(metric: Metric, keys: list[Key], samples: Samples) -> Iterator[Fam
         yield family
 
 
-async def exposition(batches: AsyncIterable[Samples]) -> bytes:
+async def exposition(batches: AsyncIterable[Samples]) -> list[bytearray]:
     """No series is in two batches, and a histogram's are in one. Other tasks run between its steps."""
     registry = CollectorRegistry()
     ProcessCollector(namespace="egress_proxy", registry=registry)
-    pages = defaultdict[Metric, list[bytes]](list)
+    pages = defaultdict[Metric, list[bytearray]](list)
     async for samples in batches:
         by_metric = defaultdict[Metric, list[Key]](list)
         for key in samples:
@@ -113,6 +114,9 @@ async def exposition(batches: AsyncIterable[Samples]) -> bytes:
         for metric, keys in by_metric.items():
             for family in _families(metric, keys, samples):
                 text, page = generate_latest(_One(family)), pages[metric]
-                page.append(text.split(b"\n", 2)[2] if page else text)  # HELP and TYPE come once
+                text = text.split(b"\n", 2)[2] if page else text  # HELP and TYPE come once
+                if not page or len(page[-1]) > PIECE:
+                    page.append(bytearray())
+                page[-1] += text
                 await trio.lowlevel.checkpoint()
-    return b"".join([generate_latest(registry), *chain.from_iterable(pages.values())])
+    return [bytearray(generate_latest(registry)), *chain.from_iterable(pages.values())]

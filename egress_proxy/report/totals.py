@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from time import monotonic
 
 from egress_proxy.report.access import Record
-from egress_proxy.report.metrics import Key, Metric, Samples
+from egress_proxy.report.metrics import Metric, Samples
 from egress_proxy.report.requests import FORGET, RequestStats
 
 
@@ -69,12 +69,14 @@ class Totals:
         now = [
             (it.alias, it.caller_namespace or "", it.bytes_up, it.bytes_down) for it in still_open if it.alias
         ]
-        sums = defaultdict[Key, float](float)
+        # Text and numbers only: objects that last a scrape would soon bring on a full garbage collection.
+        sums: dict[Metric, dict[str, tuple[int, int]]] = {Metric.BYTES: {}, Metric.CALLER_BYTES: {}}
         for alias, caller, up, down in *rows, *callers, *now:
             for metric, owner in (Metric.BYTES, alias), (Metric.CALLER_BYTES, caller):
                 if owner is not None and (not owner or metric is Metric.CALLER_BYTES or exists(owner)):
-                    sums[metric, (owner, "up")] += up
-                    sums[metric, (owner, "down")] += down
+                    before = sums[metric].get(owner, (0, 0))
+                    sums[metric][owner] = before[0] + up, before[1] + down
             yield {}
-        while sums:
-            yield dict([sums.popitem()])
+        for metric, owners in sums.items():
+            for owner, (up, down) in owners.items():
+                yield {(metric, (owner, "up")): up, (metric, (owner, "down")): down}

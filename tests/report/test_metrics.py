@@ -14,7 +14,7 @@ async def test_a_metric_of_many_series_is_one_family():
         for some in aliases[:1], aliases[1:]:
             yield {key: value for key, value in samples.items() if key[1][0] in some}
 
-    families = text_string_to_metric_families((await exposition(batches())).decode())
+    families = text_string_to_metric_families(b"".join(await exposition(batches())).decode())
     values = [
         (each.name, [it.value for it in each.samples]) for each in families if "process" not in each.name
     ]

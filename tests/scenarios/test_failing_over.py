@@ -1,5 +1,7 @@
 """`timeout`, `fail-over-on`, `split` and `back-off`, with curl and two regions of nginx."""
 
+import itertools
+import threading
 import time
 from collections import Counter
 from email.utils import formatdate
@@ -110,13 +112,56 @@ def test_a_post_waits_until_a_get_has_found_the_host_mended():
 
     for _ in range(5):
         assert passed_over() == [False, False]
-        health.note(target, failed=True)
+        health.failed(target)
     now[0] = 31
     assert passed_over() == [False, True]
-    health.note(target, failed=True)
+    health.failed(target)
     assert passed_over() == [True, True]
     now[0] = 92
     assert passed_over() == [False, False]
+
+
+def test_only_one_request_tries_a_failed_host_and_only_a_new_one_clears_it():
+    now, target = [10], Target(AliasId("shop", "pay"), US, 443, US)
+    health = Health(lambda: now[0])
+    for _ in range(5):
+        health.failed(target)
+    health.served(target, started=9)
+    assert health.passes_over(target, repeatable=True)
+    now[0] = 41
+    health.trying(target, started=41)
+    assert health.passes_over(target, repeatable=True)
+    health.served(target, started=41)
+    assert not health.passes_over(target, repeatable=False)
+
+
+def test_under_steady_traffic_two_workers_lose_no_get_and_few_posts(lab, port):
+    def call_on(method, *arguments):
+        while not stop.is_set():
+            path = f"/{'us-down' if down.is_set() else ''}?steady-{next(numbers)}-[1-10]"
+            for word in fetch(proxy, "pay", path, *arguments, "--rate", "100/s", "-w%{http_code} ")[1::2]:
+                answers.append((method, word))
+
+    answers, numbers, down, stop = [], itertools.count(), threading.Event(), threading.Event()
+    alias = reencrypt("shop/pay", {443: port}, fallbacks=EU, fail_over_on="503")
+    with lab.serve(alias, flags=["--workers=2"]) as proxy:
+        callers = [background(call_on, "GET", version) for version in VERSIONS]
+        callers += [background(call_on, "POST", version, "-dx") for version in VERSIONS]
+        wait_for(lambda: len(answers) > 100, "some requests")
+        down.set()
+        wait_for(lambda: len(answers) > 600, "more requests")
+        stop.set()
+        [each.result() for each in callers]
+    counts = Counter(answers)
+
+    def posts():
+        lines = (lab.folder / "seen.log").read_text().splitlines()
+        return [line.split()[-1] for line in lines if " POST " in line and "?steady-" in line]
+
+    wait_for(lambda: len(posts()) >= counts["POST", "200"] + counts["POST", "503"], "nginx's log")
+    print(dict(counts), len(posts()), "POSTs arrived")
+    assert counts.keys() <= {("GET", "200"), ("POST", "200"), ("POST", "503")}
+    assert counts["POST", "503"] <= 2 * 5 and len(set(posts())) == len(posts())
 
 
 @both_versions
@@ -143,6 +188,19 @@ def test_neither_a_slow_upload_nor_a_slow_body_times_out(proxy, by_hand):
             time.sleep(1.2)
             remote.send(b"b")
             assert read_message(client).body == b"ab"
+
+
+def test_a_client_that_stops_waiting_for_100_has_time_for_its_upload(proxy, by_hand):
+    fields = "Content-Length: 2", "Expect: 100-continue"
+    with connect_tls(proxy, "upload.shop.svc") as client:
+        client.send(request("upload.shop.svc", *fields, line="POST / HTTP/1.1"))
+        with by_hand.accept() as remote:
+            client.send(b"x")
+            time.sleep(1.3)
+            client.send(b"y")
+            assert read_message(remote).body == b"xy"
+            remote.send(response())
+            assert read_message(client).status == 200
 
 
 def test_http1_is_split_by_request_and_the_rest_by_connection(proxy):

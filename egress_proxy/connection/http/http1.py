@@ -86,6 +86,7 @@ class Http1(Session[Http1Exchange]):
             remote.spent = True  # if it does not read that, it will take it for the start of the next request
         if b"expect" in noted:
             exchange.awaits_100 = self.watching = True
+            exchange.read_by_then = self.flow.client.received
         if request.upgrades:  # what follows is HTTP or not, depending on an answer that we do not have yet
             requests.paused = self.needs_attention = True
         if b"authorization" in noted or b"cookie" in noted:
@@ -338,7 +339,8 @@ class Http1(Session[Http1Exchange]):
         remote = self._remote
         if not (remote and remote.asked and remote.asked[0] is exchange) or remote.answering:
             return False
-        return len(remote.asked) > 1 or exchange.awaits_100 or self._requests.between_messages
+        waits = exchange.awaits_100 and exchange.read_by_then == self.flow.client.received
+        return len(remote.asked) > 1 or waits or self._requests.between_messages
 
     def heard(self, exchange: Http1Exchange) -> float:
         return self.flow.last_heard(self._remote.socket) if self._remote else monotonic()

@@ -22,6 +22,7 @@ _PAST_THE_END = re.compile(rb"\A\s*(?:0\r?\n\r?\n)?")  # a spare line end, or th
 class Http1Exchange(Exchange):
     request: Http1Request
     awaits_100: bool = False  # before it sends its body
+    read_by_then: int = 0  # the client's bytes as it began to wait; any more, and it has given that up
 
 
 class Holder(Protocol):

@@ -21,6 +21,7 @@ class Hosts(Filter):
             draw = draw_for(exchange.client.record.connection) if exchange.stream else random.randrange(100)
             left = shared.unreachable.order(route.order(draw))
             left.sort(key=lambda each: shared.health.passes_over(each, exchange.repeatable))
+            shared.health.trying(left[0], exchange.started)
         exchange.order = left
         if not exchange.pinned:
             exchange.target = left[0]
@@ -29,12 +30,12 @@ class Hosts(Filter):
         if response.status in self._statuses:
             return self.failed(exchange)
         if self._statuses and response.status >= 200:
-            self._shared.health.note(exchange.target, failed=False)
+            self._shared.health.served(exchange.target, exchange.started)
         return None
 
     def failed(self, exchange: Exchange) -> Retry | None:
         """None if this was its last host, or it cannot be sent again."""
-        self._shared.health.note(exchange.target, failed=True)
+        self._shared.health.failed(exchange.target)
         left = [each for each in exchange.order if each != exchange.target]
         if not (left and exchange.repeatable):
             return None

@@ -141,15 +141,22 @@ class Api:
         url = f"{self._settings.host}/api/v1/namespaces/{namespace}/pods/{pod}/portforward"
         headers = {each["key"]: each["value"] for each in self._settings.auth_settings().values()}
         headers["sec-websocket-protocol"] = "v4.channel.k8s.io"
-        socket.setdefaulttimeout(TIMEOUT)  # the package takes no other
+        query = [("ports", str(port))]
+        call = partial(portforward_call, self._settings, "GET", url, query_params=query, headers=headers)
+
+        async def in_time() -> Any:  # the package's handshake has no time limit, and takes none
+            with trio.fail_after(TIMEOUT):
+                return await in_thread(call)
+
         try:
-            forward = portforward_call(
-                self._settings, "GET", url, query_params=[("ports", str(port))], headers=headers
-            )
+            forward = trio.run(in_time)
+        except trio.TooSlowError:
+            raise ApiError(0, f"the API server did not forward the port within {TIMEOUT:g} s") from None
         except Exception as error:  # it raises its own, with the server's answer as text
             found = re.search(r'"message":"(.*?)","', str(error))
             raise ApiError(0, found[1].replace("\\", "") if found else " ".join(str(error).split())) from None
         connected: socket.socket = forward.socket(port)
+        connected.settimeout(TIMEOUT)
         return connected
 
     def _request_once(

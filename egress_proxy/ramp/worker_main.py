@@ -25,7 +25,7 @@ from egress_proxy.ramp.channel import Channel
 from egress_proxy.ramp.tuning import connections_allowed
 from egress_proxy.ramp.worker import Worker
 from egress_proxy.report.diagnostics import diagnostics
-from egress_proxy.report.metrics import Metric, Samples
+from egress_proxy.report.metrics import Metric, Samples, collector_paused
 
 _PATIENCE = 30.0  # seconds; longer than any issuer takes to give up
 
@@ -63,8 +63,9 @@ class _AskSupervisor:
 
 async def _report(channel: Channel, name: str, batches: AsyncIterator[object]) -> None:
     """Each is pickled at once, or a channel that had fallen behind would do hundreds in one go."""
-    async for batch in batches:
-        channel.send("batch", name, pickle.dumps(batch))
+    with collector_paused():
+        async for batch in batches:
+            channel.send("batch", name, pickle.dumps(batch))
     channel.send("reported", name)
 
 

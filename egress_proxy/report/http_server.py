@@ -13,7 +13,7 @@ from hypercorn.config import Config
 from hypercorn.trio import serve
 
 from egress_proxy.model.policy.guard import parse_address
-from egress_proxy.report.metrics import Samples, exposition
+from egress_proxy.report.metrics import Samples, collector_paused, exposition
 
 MAX_BODY = 8 << 20  # the API server takes objects of 3 MiB at most
 # The API server keeps a connection to a webhook for 90 idle seconds, and does not retry if we close first.
@@ -59,7 +59,8 @@ def admin_routes(
         return Reply(200, b"ready\n") if ready() else Reply(503, b"not ready\n")
 
     async def metrics(_: bytes) -> Reply:
-        return Reply(200, await exposition(samples()), b"text/plain; version=0.0.4; charset=utf-8")
+        with collector_paused():
+            return Reply(200, await exposition(samples()), b"text/plain; version=0.0.4; charset=utf-8")
 
     return {"/livez": livez, "/readyz": readyz, "/metrics": Guarded(check, metrics) if check else metrics}
 

@@ -1,7 +1,9 @@
 """Metrics. The program counts in plain numbers; they become Prometheus' objects only when scraped."""
 
+import gc
 from collections import defaultdict
 from collections.abc import AsyncIterable, Iterator, Mapping
+from contextlib import contextmanager
 from enum import Enum
 from itertools import chain, groupby
 
@@ -100,6 +102,21 @@ def _families(metric: Metric, keys: list[Key], samples: Samples) -> Iterator[Fam
         for key in keys[start : start + BATCH]:
             family.add_metric(key[1], samples[key])
         yield family
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """For a scrape. Its objects die young, but would count as old, and bring on a full garbage collection.
+
+    Of several at once the first resumes it, so scrapes that always overlap cannot keep it off.
+    """
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 async def exposition(batches: AsyncIterable[Samples]) -> list[bytearray]:

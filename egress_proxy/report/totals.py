@@ -69,7 +69,6 @@ class Totals:
         now = [
             (it.alias, it.caller_namespace or "", it.bytes_up, it.bytes_down) for it in still_open if it.alias
         ]
-        # Text and numbers only: objects that last a scrape would soon bring on a full garbage collection.
         sums: dict[Metric, dict[str, tuple[int, int]]] = {Metric.BYTES: {}, Metric.CALLER_BYTES: {}}
         for alias, caller, up, down in *rows, *callers, *now:
             for metric, owner in (Metric.BYTES, alias), (Metric.CALLER_BYTES, caller):

@@ -1,5 +1,8 @@
+import gc
+
 from prometheus_client.parser import text_string_to_metric_families
 
+from egress_proxy.report.http_server import admin_routes
 from egress_proxy.report.metrics import BATCH, SUM, Metric, exposition
 from egress_proxy.report.requests import FORGET, RequestStats
 
@@ -22,6 +25,14 @@ async def test_a_metric_of_many_series_is_one_family():
         ("egress_proxy_response_seconds", [1, 2, 2, 0.5] * len(aliases)),
         ("egress_proxy_bytes", [7] * len(aliases)),
     ]
+
+
+async def test_no_garbage_is_collected_until_a_scrape_is_over():
+    async def batches():
+        yield {(Metric.OPEN, ()): gc.isenabled()}
+
+    reply = await admin_routes(bool, batches)["/metrics"](b"")
+    assert b"\negress_proxy_open_connections 0.0\n" in b"".join(reply.body) and gc.isenabled()
 
 
 def test_an_idle_series_goes_after_a_day_and_the_aliass_own_count_stays():

@@ -37,8 +37,10 @@ def explain(lab, cluster, ramp_account, remote):
     alias("elsewhere/pay")
     alias("help/inward", target="127.0.0.9")
     alias("help/forged", lab.add(HttpRemote(ca=trustme.CA())).port)
+    alias("help/misnamed", lab.add(HttpRemote(["other.test"])).port)
     cluster.run(pod("help/web", **TRUSTING), within(None))
     cluster.run(pod("help/bare"), within(None))
+    cluster.run(pod("help/missed", labels={"egress-proxy/inject": "true"}), within(None))
     cluster.create(pod("help/starting"))
     cluster.run(pod("help/agent", hostNetwork=True, **TRUSTING), within(None))
 
@@ -85,6 +87,19 @@ def test_the_step_that_fails_is_named_with_its_cure(explain, question, step, ver
     assert (result.returncode, outcome) == (1, f"result: {verdict}")
     assert mend.startswith("To mend: ")
     assert cure in mend
+
+
+@pytest.mark.parametrize(
+    ("question", "cure", "needless"),
+    [
+        ("pay.help.svc --from=help/missed", "recreate the Pod", "inject=true"),
+        ("forged.help.svc --from=help/web", "remote-ca", "server-name"),
+        ("misnamed.help.svc --from=help/web", "server-name", "remote-ca"),
+    ],
+)
+def test_no_cure_is_given_for_what_is_right_already(explain, question, cure, needless):
+    mend = explain(*question.split(), runner=in_process).stdout.splitlines()[-1]
+    assert cure in mend and needless not in mend, mend
 
 
 def test_an_unpublished_address_has_its_own_cause_and_cure(explain):

@@ -86,6 +86,14 @@ def test_an_imports_bounds_and_the_exported_aliass_both_hold(proxy):
     assert [status(proxy, "shop", "wide") for _ in range(2)] == [200, 429]
 
 
+@pytest.mark.parametrize(("line", "whose"), [("GET /b", "quiet/narrow"), ("POST /a", "shop/wide")])
+def test_a_refusal_says_whose_rules_lack_the_request(proxy, line, whose):
+    with connect(proxy, source=new_source(RANGES["quiet"])) as client:
+        client.send(request("narrow", line=f"{line} HTTP/1.1"))
+        read_message(client)
+    assert proxy.logged(client)["detail"].startswith(f"{whose}: no rule allows")
+
+
 def connections(proxy, *flags):
     ran = run("connections", f"--admin={proxy.wait_for_event('admin listening')['address']}", *flags)
     assert ran.returncode == 0, ran

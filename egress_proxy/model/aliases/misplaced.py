@@ -36,8 +36,12 @@ class _NearMiss(NamedTuple):
     key: str
     value: object
     meant: str  # one of our annotations, less the prefix
+    needless: bool  # that annotation is in its place too, with this value
 
     def __str__(self) -> str:
+        if self.needless:
+            cure = f"remove it, as the annotation {PREFIX}{self.meant} is set"
+            return f"{self.place or _TOP}: {quote(self.key)} has no effect; {cure}"
         where = "" if self.place == _HOME else f" under {_HOME}"
         return f"{self.place or _TOP}: {quote(self.key)} has no effect; write {PREFIX}{self.meant}{where}"
 
@@ -85,14 +89,16 @@ def misplaced(service: Mapping[str, Any]) -> list[str]:
 
 
 def _near_misses(service: Mapping[str, Any], bare_too: bool) -> Iterator[_NearMiss]:
-    for place, key, value in _entries(service):
+    entries = list(_entries(service))
+    in_place = {key: value for place, key, value in entries if place == _HOME}
+    for place, key, value in entries:
         if place == _HOME and key.strip().lower().startswith(PREFIX):
             continue
         name = _annotation_meant(key)
         if not name and bare_too:
             name = _without_prefix(place, key, value)
         if name:
-            yield _NearMiss(place, key, value, name)
+            yield _NearMiss(place, key, value, name, (PREFIX + name, value) in in_place.items())
 
 
 def _entries(value: object, place: str = "") -> Iterator[tuple[str, str, object]]:

@@ -26,7 +26,7 @@ NOT_POSTGRESQL = Reason(
 )
 NOT_HTTP = Reason(
     "the alias has credentials, and the ramp cannot read this connection as HTTP",
-    "send HTTP, and give the port an HTTP appProtocol or none",
+    "send HTTP; it is read only on a port with an HTTP appProtocol or none",
 )
 
 
@@ -252,7 +252,8 @@ def _route(facts: Facts, alias: Alias, dialled: int, wire: Wire, real_name: str 
     )
     if not (port := effective.port(dialled)):
         numbers = ", ".join(str(port.number) for port in effective.ports)
-        raise Refusal(Result.NO_PORT, f"port {dialled} is not in spec.ports ({numbers})")
+        cure = "" if effective.id == alias.id else f"add it to the spec.ports of {effective.id}"
+        raise Refusal(Result.NO_PORT, f"port {dialled} is not in spec.ports ({numbers})", cure)
     hosts = _hosts(facts, alias.id, effective)
     if real_name and real_name != effective.target:
         return Route(
@@ -267,7 +268,7 @@ def _route(facts: Facts, alias: Alias, dialled: int, wire: Wire, real_name: str 
         if not _is_readable(port.protocol, wire):
             raise Refusal(Result.DENIED, *NOT_HTTP)
     elif credentials and wire not in (Wire.TLS, Wire.POSTGRESQL, Wire.RAW):
-        raise Refusal(Result.DENIED, *NOT_POSTGRESQL)
+        raise Refusal(Result.DENIED, NOT_POSTGRESQL.cause, "call it with a PostgreSQL client")
     remote_port = 443 if tls and wire in (Wire.HTTP, Wire.H2C) and port.target == 80 else port.target
     if tls and effective.secrets:  # an alias that lists no ports leads to any
         credentials, client_cert = (

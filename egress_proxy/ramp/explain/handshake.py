@@ -89,6 +89,8 @@ def client_cert_step(target: Target, watcher: Watcher, refusal: str | None) -> S
         text = f"the remote {'demands' if refusal else 'asks for'} a client certificate"
         cure = f"have the client present its own; or set egress-proxy/mode to reencrypt, and {cure}"
         return doubt(name, f"{text}, which in passthrough is the client's to present", cure)
+    if target.client_cert:
+        cure = "put a certificate that it trusts in the Secret that egress-proxy/client-cert names"
     if refusal:
         what = "rejected the" if target.client_cert else "demands a"
         return Step(

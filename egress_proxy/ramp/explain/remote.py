@@ -64,7 +64,10 @@ async def _walk(
     except Refusal as refusal:
         if watcher.asked and refusal.result is Result.CONNECT_FAILED:
             return steps.append(client_cert_step(target, watcher, refusal.reason.cause))
-        return steps.append(failed("certificate" if steps else "addresses", refusal))
+        step = failed("certificate" if steps else "addresses", refusal)
+        if refusal.result is Result.REMOTE_UNTRUSTED and not refusal.reason.cure:
+            step = step._replace(cure=_cure_for_distrust(refusal.reason.cause, target))
+        return steps.append(step)
     with ExitStack() as sockets:
         sockets.callback(upstream.close)
         if target.tls:
@@ -75,6 +78,18 @@ async def _walk(
             steps.append(Step("certificate", None, "passthrough: if there is TLS, the client checks it"))
         else:
             steps += await _as_the_client(question, connector, upstream, protocol, sockets)
+
+
+def _cure_for_distrust(cause: str, target: Target) -> str:
+    """`cause` ends with OpenSSL's words."""
+    if "mismatch, certificate is not valid for" in cause:
+        verb = "set" if target.server_name == target.host else "change"
+        return f"{verb} egress-proxy/server-name to a name on the remote's certificate"
+    if cause.endswith(("has expired", "is not yet valid")):
+        return "have the remote's owner renew it"
+    if target.roots:
+        return "add its CA to the roots that the alias names, or have the remote send its whole chain"
+    return "set egress-proxy/remote-ca to its CA, or have the remote send its whole chain"
 
 
 async def _as_the_client(

@@ -231,6 +231,8 @@ class Walk:
             but = f", but not in {', '.join(without)}" if without else ""
             return Step("trust", True, f"the Pod mounts {TRUST}{but}")
         cure = "label the Pod egress-proxy/inject=true and recreate it, unless its image holds our root"
+        if pod["metadata"].get("labels", {}).get("egress-proxy/inject") == "true":
+            cure = "recreate the Pod: it has the label, but the webhook did not see it as it was made"
         if "egress-proxy/skip-containers" in pod["metadata"].get("annotations", ()):
             cure = "take the container out of egress-proxy/skip-containers, and recreate the Pod"
         return Step("trust", False, f"the Pod does not mount {TRUST}", Result.CLIENT_REJECTED, cure)

@@ -92,18 +92,20 @@ async def dns_step(facts: Facts, question: Question, resolver: Resolver) -> Step
     found = await _addresses(resolver, asked)
     if found and set(found) <= set(ramp.addresses):
         return Step("dns", True, f"{name} leads to the ramp")
+    metadata = (question.pod or {}).get("metadata", {})
+    labelled = metadata.get("labels", {}).get("egress-proxy/inject") == "true"
     cure = "label the Pod egress-proxy/inject=true and name the alias in its egress-proxy/links"
+    if labelled:
+        cure = "name the alias in the Pod's egress-proxy/links"
     links = (question.caller and question.caller.scope.links) or ()
     if any(each.id in links for each in ([alias] if alias else table.passing(name, own))):
-        labels = (question.pod or {}).get("metadata", {}).get("labels", {})
-        labelled = labels.get("egress-proxy/inject") == "true"
         cure = _RECREATE + (
             "" if labelled else "; it or its namespace needs the label egress-proxy/inject=true"
         )
     elif alias:
         ramp_name = question.ramp.long_names(table.domains)[-1]
         cure = f"set externalName to {ramp_name} and egress-proxy/target to {alias.target}, or {cure}"
-    elif ramp.connect_port:
+    elif ramp.connect_port and metadata.get("annotations", {}).get("egress-proxy/proxy-env") != "true":
         cure += ', or annotate it egress-proxy/proxy-env: "true"'
     where = ", ".join(found) or "nothing"
     text = f"{name} leads to {where}, not the ramp" + ", under CoreDNS's autopath" * autopath

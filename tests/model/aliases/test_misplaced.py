@@ -43,7 +43,7 @@ def after(old, new):
         (f"{{{KEY}: reencrypt}}", f"\n  {KEY}: reencrypt", f"metadata: '{KEY}' has no effect"),
         ("port: 443", f"port: 443, {KEY}: x", f"spec.ports[0]: '{KEY}'"),
         (f"{KEY}: reencrypt", "egress-proxy: {target: a.test}", "write egress-proxy/target"),
-        ("  type:", "  mode: reencrypt\n  type:", f"spec: 'mode' has no effect; write {KEY}"),
+        ("  type:", "  mode: passthrough\n  type:", f"spec: 'mode' has no effect; write {KEY}"),
         (KEY, "alsoHosts", "write egress-proxy/also-hosts"),
         ("  name:", "  nameSpace: shop\n  name:", "did you mean namespace?"),
         ("spec:", "namespace: shop\nspec:", "namespace belongs under metadata"),
@@ -145,3 +145,10 @@ def test_a_restriction_that_missed_its_mark_makes_the_alias_bad(old, new, words)
 )
 def test_a_key_that_loosens_nothing_leaves_the_alias_in_service(old, new):
     assert problem(old, new) is None
+
+
+def test_a_stray_copy_of_an_annotation_that_is_set_is_to_be_removed():
+    mode = {"egress-proxy/mode": "reencrypt"}
+    spec = {"type": "ExternalName", "externalName": "api.example.com"}
+    [finding] = misplaced({"metadata": {"labels": mode, "annotations": mode}, "spec": spec})
+    assert finding.endswith("remove it, as the annotation egress-proxy/mode is set")

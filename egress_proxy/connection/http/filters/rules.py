@@ -25,7 +25,7 @@ _OVERRIDDEN = Reason("a header overrides the request's method or path", "send it
 class RequestRules(Filter):
     def __init__(self, site: Site) -> None:
         facts, route = site.shared.facts, site.route
-        self._rules = [each.allow_requests for each in route.effective_alias.bounding if each.allow_requests]
+        self._bounding = [each for each in route.effective_alias.bounding if each.allow_requests]
         self._enforced = enforced(facts, route.effective_alias)
         namespaces = route.alias.namespace, route.effective_alias.id.namespace
         self._shows_paths = site.shared.rehearsal or facts.policy.logs_requests(*namespaces)
@@ -33,8 +33,11 @@ class RequestRules(Filter):
     def on_request(self, exchange: Exchange) -> Reply | None:
         request = exchange.request
         cause = _OVERRIDDEN if request.has(_OVERRIDES) else None
-        for rules in self._rules:
-            cause = cause or forbids(rules, request.method, request.path, self._shows_paths)
+        for alias in () if cause else self._bounding:
+            if cause := forbids(alias.allow_requests, request.method, request.path, self._shows_paths):
+                if len(self._bounding) > 1:  # the other may allow it already
+                    cause = cause._replace(cause=f"{alias.id}: {cause.cause}")
+                break
         if cause and self._enforced:
             return Reply(Result.DENIED, str(cause), status=403, reason=cause)
         if cause:

@@ -25,6 +25,7 @@ FIELDS = {
     "connection",
     "reused",
     "requests",
+    "statuses",
     *("time", "result", "detail", "sni", "alias", "mode", "protocol", "remote", "remote_address"),
     *("caller_address", "caller_namespace", "caller_pod", "bytes_up", "bytes_down", "duration_ms"),
 }

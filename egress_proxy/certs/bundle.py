@@ -1,6 +1,8 @@
 """The roots, in the forms that runtimes read."""
 
 import warnings
+from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 import certifi
@@ -10,19 +12,31 @@ from cryptography.utils import CryptographyDeprecationWarning
 
 from egress_proxy.certs.authority import ROOTS, Authority
 from egress_proxy.certs.profiles import pem
+from egress_proxy.certs.real_names import HostCa
 
 TRUST = "egress-proxy-ca"  # the ConfigMap that holds these files
 BUNDLE, TRUSTSTORE = "bundle.crt", "truststore.p12"
+REAL_NAME = "# Only for "  # begins the line above an intercepted host's root
 
 
-def trust_files(authority: Authority) -> dict[str, bytes]:
+@cache
+def _public_roots() -> list[x509.Certificate]:
+    with warnings.catch_warnings(action="ignore", category=CryptographyDeprecationWarning):  # odd serials
+        return x509.load_pem_x509_certificates(Path(certifi.where()).read_bytes())
+
+
+def labelled(ca: HostCa) -> bytes:
+    return f"{REAL_NAME}{ca.host}\n".encode() + pem(ca.root)
+
+
+def trust_files(authority: Authority, host_cas: Sequence[HostCa] = ()) -> dict[str, bytes]:
     """The root that signs comes first, which tells ramps when to replace their leaves."""
     ours = sorted(authority.roots, key=lambda root: root != authority.root)
-    with warnings.catch_warnings(action="ignore", category=CryptographyDeprecationWarning):  # odd serials
-        everyone = ours + x509.load_pem_x509_certificates(Path(certifi.where()).read_bytes())
+    roots = pem(*ours) + b"".join(map(labelled, host_cas))
+    everyone = [*ours, *(ca.root for ca in host_cas), *_public_roots()]
     entries = [pkcs12.PKCS12Certificate(root, b"root-%d" % number) for number, root in enumerate(everyone)]
     return {
-        ROOTS: pem(*ours),
-        BUNDLE: pem(*everyone),
+        ROOTS: roots,
+        BUNDLE: roots + pem(*_public_roots()),
         TRUSTSTORE: pkcs12.serialize_java_truststore(entries, NoEncryption()),
     }

@@ -8,12 +8,17 @@ import trio
 from cryptography import x509
 
 from egress_proxy.certs.authority import REISSUE, Authority
+from egress_proxy.certs.real_names import HostCas
 from egress_proxy.certs.strict import STRICT_CLIENTS
 from egress_proxy.report.metrics import Metric, Samples
 
 NOTICE = timedelta(days=365)  # a new root needs every Pod to restart, which can take a fleet months
 REMIND = 6 * 3600.0
-_CURES = {"root": "ca rotate", "intermediate": "ca renew, or ca rotate"}
+_CURES = {
+    "root": "ca rotate",
+    "intermediate": "ca renew, or ca rotate",
+    "real-name": "take its host off the list, and list it again",
+}
 
 log = structlog.get_logger()
 
@@ -28,9 +33,17 @@ class Expiry:
             if not authority.permits(f"alias.namespace.svc.{domain}"):
                 log.warning("the CA cannot sign for this cluster domain", domain=domain, cure="ca rotate")
         soonest = min(authority.chain, key=lambda certificate: certificate.not_valid_after_utc)
-        self._tiers = {"root": authority.root, "intermediate": soonest}
+        self._tiers |= {"root": authority.root, "intermediate": soonest}
         self._flaws = "; ".join(flaw.cause for flaw in authority.flaws())
         self._warn()
+
+    def follow_real_names(self, cas: HostCas) -> None:
+        """The first of their roots to expire stands for all."""
+        self._tiers.pop("real-name", None)
+        if cas:
+            self._tiers["real-name"] = min(
+                (ca.root for ca in cas.values()), key=lambda it: it.not_valid_after_utc
+            )
 
     async def run(self) -> None:
         while True:

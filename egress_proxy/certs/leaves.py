@@ -16,7 +16,9 @@ from cryptography import x509
 from egress_proxy.certs.authority import Authority, issued_by
 from egress_proxy.certs.contexts import server_context
 from egress_proxy.certs.profiles import BACKDATE, PrivateKey, key_pem, new_key
-from egress_proxy.model.names import AliasId
+from egress_proxy.certs.real_names import HostCas, serial_of
+from egress_proxy.model.real_names import RealName, Subject
+from egress_proxy.model.results import Refusal, Result
 from egress_proxy.single_flight import SingleFlight
 from egress_proxy.ticks import tick
 
@@ -28,8 +30,8 @@ log = structlog.get_logger()
 
 
 class Issuer(Protocol):
-    async def issue(self, alias: AliasId, key: PrivateKey) -> bytes:
-        """Returns the PEM chain, leaf first, that certifies `key` for `alias`. Raises Refusal."""
+    async def issue(self, subject: Subject, key: PrivateKey) -> bytes:
+        """Returns the PEM chain, leaf first, that certifies `key` for `subject`. Raises Refusal."""
 
 
 class EmbeddedIssuer:
@@ -37,11 +39,16 @@ class EmbeddedIssuer:
 
     def __init__(self, authority: Authority, domains: Sequence[str], lifetime: timedelta) -> None:
         self.authority = authority
+        self.host_cas: HostCas = {}
         self._domains = domains
         self._lifetime = lifetime
 
-    async def issue(self, alias: AliasId, key: PrivateKey) -> bytes:
-        return self.authority.issue(alias, self._domains, key.public_key(), self._lifetime)
+    async def issue(self, subject: Subject, key: PrivateKey) -> bytes:
+        if not isinstance(subject, RealName):
+            return self.authority.issue(subject, self._domains, key.public_key(), self._lifetime)
+        if subject.host not in self.host_cas:
+            raise Refusal(Result.NO_CERTIFICATE, f"{subject.host} has no root")
+        return self.host_cas[subject.host].issue(key.public_key(), self._lifetime)
 
 
 class Leaf:
@@ -70,19 +77,19 @@ class Leaves:
         self._issuer = issuer
         self._limit = limit
         self._clock = clock
-        self._held: OrderedDict[AliasId, Leaf] = OrderedDict()
+        self._held: OrderedDict[Subject, Leaf] = OrderedDict()
         self._issuing = SingleFlight(nursery, self._issue)
         self._root: x509.Certificate | None = None
 
     def __len__(self) -> int:
         return len(self._held)
 
-    def __iter__(self) -> Iterator[AliasId]:
+    def __iter__(self) -> Iterator[Subject]:
         """The least recently used comes first."""
         return iter(self._held)
 
-    def drop(self, alias: AliasId) -> None:
-        self._held.pop(alias, None)
+    def drop(self, subject: Subject) -> None:
+        self._held.pop(subject, None)
 
     @property
     def stale(self) -> int:
@@ -92,52 +99,56 @@ class Leaves:
         """Leaves under any other root are replaced now, and served until they have been."""
         self._root = root
         current = lru_cache(partial(issued_by, issuer=root))
-        for leaf in self._held.values():
+        for leaf in (leaf for subject, leaf in self._held.items() if not isinstance(subject, RealName)):
             leaf.stale = not current(leaf.top)
             if leaf.stale:
                 leaf.renew_at = 0
 
-    def held(self, alias: AliasId) -> Leaf | None:
-        leaf = self._held.get(alias)
+    def held(self, subject: Subject) -> Leaf | None:
+        leaf = self._held.get(subject)
         if leaf and self._clock() < leaf.expires:
-            self._held.move_to_end(alias)
+            self._held.move_to_end(subject)
             return leaf
         return None
 
-    async def get(self, alias: AliasId) -> Leaf:
-        return self.held(alias) or await self._issuing.get(alias)
+    async def get(self, subject: Subject) -> Leaf:
+        return self.held(subject) or await self._issuing.get(subject)
 
-    async def _issue(self, alias: AliasId) -> Leaf:
+    async def _issue(self, subject: Subject) -> Leaf:
         key = new_key()
-        leaf = self._held[alias] = Leaf(key, await self._issuer.issue(alias, key), self._clock())
-        if self._root and not issued_by(leaf.top, self._root):  # one of the two is behind, for a moment
+        leaf = self._held[subject] = Leaf(key, await self._issuer.issue(subject, key), self._clock())
+        if isinstance(subject, RealName):
+            is_current = serial_of(leaf.top) == subject.issuer
+        else:
+            is_current = not self._root or issued_by(leaf.top, self._root)
+        if not is_current:  # one of the two is behind, for a moment
             leaf.stale, leaf.renew_at = True, self._clock() + RETRY / 5
         if len(self._held) > self._limit:
             [(largest, _)] = Counter(each.namespace for each in self._held).most_common(1)
             self.drop(next(each for each in self._held if each.namespace == largest))
         return leaf
 
-    async def keep_fresh(self, wanted: Callable[[AliasId], bool]) -> None:
+    async def keep_fresh(self, wanted: Callable[[Subject], bool]) -> None:
         """Renews idle aliases too, so that a signer's outage always finds half a lifetime in hand."""
         while True:
             await tick(1)
             now = self._clock()
-            due = iter([alias for alias, leaf in self._held.items() if leaf.renew_at <= now])
+            due = iter([subject for subject, leaf in self._held.items() if leaf.renew_at <= now])
             async with trio.open_nursery() as nursery:
                 for _ in range(RENEWING):
                     nursery.start_soon(self._renew_each, due, wanted)
 
-    async def _renew_each(self, due: Iterator[AliasId], wanted: Callable[[AliasId], bool]) -> None:
-        for alias in due:
-            if alias in self._held and wanted(alias):
-                await self._renew(alias)
+    async def _renew_each(self, due: Iterator[Subject], wanted: Callable[[Subject], bool]) -> None:
+        for subject in due:
+            if subject in self._held and wanted(subject):
+                await self._renew(subject)
             else:
-                self.drop(alias)
+                self.drop(subject)
 
-    async def _renew(self, alias: AliasId) -> None:
+    async def _renew(self, subject: Subject) -> None:
         try:
-            await self._issuing.get(alias)
+            await self._issuing.get(subject)
         except Exception as error:
-            log.warning("leaf not renewed", alias=str(alias), cause=str(error))
-            if leaf := self._held.get(alias):
+            log.warning("leaf not renewed", alias=str(subject), cause=str(error))
+            if leaf := self._held.get(subject):
                 leaf.renew_at = self._clock() + RETRY

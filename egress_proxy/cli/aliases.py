@@ -24,6 +24,7 @@ from egress_proxy.sources.reports import Reports, read_reports
 @options.kubeconfig
 @options.cluster_domain
 @options.policy
+@options.intercept_hosts(help="With --aliases: the hosts that an alias may intercept. Repeats.")
 @options.ramp_namespace
 @options.ramp_service
 @options.flag("--output", "-o", type=click.Choice(["table", "json"]), default="table", help="How to print.")
@@ -32,6 +33,7 @@ def aliases(
     kubeconfig: Path | None,
     policy: Path | None,
     domains: tuple[str, ...],
+    intercept_hosts: tuple[str, ...],
     ramp_namespace: str,
     ramp_service: str,
     output: str,
@@ -40,6 +42,8 @@ def aliases(
     options.need_one_source(aliases, kubeconfig)
     api = None if aliases else Api(kubeconfig)
     facts = snapshot(Facts(domains, has_pods=not aliases), aliases, api, policy, ramp_namespace)
+    if not api:
+        facts.assume_listed(options.listed_hosts(intercept_hosts, domains))
     reports = read_reports(api, facts, ramp_namespace) if api else None
     ramp = AliasId(ramp_namespace, ramp_service)
     rows = [

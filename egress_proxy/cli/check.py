@@ -65,12 +65,14 @@ class _Findings:
             self.facts.policy = policy_in(file, documents)
             self.has_policy = True
 
-    def judge(self, ramp: Inside | None) -> None:
+    def judge(self, ramp: Inside | None, listed: tuple[str, ...]) -> None:
         facts, merged = self.facts, merge(self.aliases).values()
         facts.secrets, facts.reads_secrets = merge_secrets(self.secrets), False  # they are often made apart
         for _, alias in merged:
             elsewhere = alias.id.namespace not in facts.remote_cas  # that ConfigMap is often made apart
             facts.put(Kind.SERVICE, alias.id, replace(alias, remote_ca=None) if elsewhere else alias)
+        if listed:
+            facts.assume_listed(listed)
         for (file, written), alias in zip(merged, facts.table, strict=True):
             if (verdict := readiness(facts, alias)).ready and ramp:
                 verdict = unexposed(alias, facts.table.effective_alias(alias), ramp) or verdict
@@ -87,6 +89,8 @@ class _Findings:
                 f"egress-proxy/remote-ca: the ConfigMap {alias.id.namespace}/{REMOTE_CA} is not among these "
                 "files, and the alias is bad without it"
             )
+        if alias.intercept and not self.facts.real_names:
+            yield f"egress-proxy/intercept: bad unless {alias.real_name} is listed; give --intercept-hosts"
         for host in alias.target, *alias.other_hosts, *alias.also_hosts:
             if cause := closed_address(self.facts, alias, host):
                 yield str(cause)
@@ -117,6 +121,7 @@ def _parse_ports(text: str) -> Inside:
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=options.PATH)
 @options.cluster_domain
 @options.allow_range
+@options.intercept_hosts(help="The chart's intercept.hosts. Fail an alias that intercepts another.")
 @options.flag("--strict", is_flag=True, help="Fail on a warning too.")
 @options.flag(
     "--ramp-ports",
@@ -127,6 +132,7 @@ def check(
     paths: tuple[Path, ...],
     domains: tuple[str, ...],
     allow_ranges: tuple[Range, ...],
+    intercept_hosts: tuple[str, ...],
     strict: bool,
     ramp_ports: Inside | None,
 ) -> None:
@@ -143,7 +149,7 @@ def check(
     findings = _Findings(Facts(domains, allow_ranges, has_pods=True))  # as a cluster would judge them
     for path in paths:
         findings.read(path)
-    findings.judge(ramp_ports)
+    findings.judge(ramp_ports, options.listed_hosts(intercept_hosts, domains))
     for warning in findings.warnings:
         click.echo(f"warning: {warning}", err=True)
     for problem in findings.problems:

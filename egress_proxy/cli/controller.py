@@ -19,6 +19,7 @@ from egress_proxy.report.diagnostics import diagnostics
 @options.ca_secret
 @flag("--supplied-ca", is_flag=True, help="Wait for the Secret instead of making a CA.")
 @options.leaf_lifetime(help="How long a stolen leaf stays useful.")
+@options.intercept_hosts(help="Hosts and *. patterns that an alias may intercept. Repeats.")
 @options.ramp_namespace
 @options.ramp_service
 @flag("--ramp-account", type=NAME, default="egress-proxy", help="The only ServiceAccount that gets leaves.")
@@ -38,5 +39,6 @@ def controller(**flags: Any) -> None:
     It holds the CA's key, so it runs away from the ramp. The Helm chart sets these flags.
     """
     options.need_cluster(flags["kubeconfig"])
+    flags["intercept_hosts"] = options.listed_hosts(flags["intercept_hosts"], flags["domains"])
     with diagnostics():
         trio.run(Controller(ControllerSettings(**flags)).run)

@@ -66,6 +66,7 @@ def _parse_path(text: str) -> bytes:
 @upstream_proxy.flags
 @options.upstream_ca
 @options.resolver
+@options.intercept_hosts(help="With --aliases: the hosts that an alias may intercept. Repeats.")
 @options.ramp_namespace
 @options.ramp_service
 def explain(
@@ -83,6 +84,8 @@ def explain(
     api = None if aliases else Api(flags["kubeconfig"])
     facts = Facts(flags["domains"], flags["allow_ranges"], has_pods=bool(api))
     snapshot(facts, aliases, api, flags["policy"], flags["ramp_namespace"], pods=True)
+    if not api:
+        facts.assume_listed(options.listed_hosts(flags["intercept_hosts"], flags["domains"]))
     reports = read_reports(api, facts, flags["ramp_namespace"]) if api else Reports()
     method, path = flags["method"], flags["path"]
     question = Question(

@@ -5,7 +5,7 @@ import click
 
 from egress_proxy.cli import options
 from egress_proxy.cli.manifests import as_yaml
-from egress_proxy.model.names import AliasId, Endpoint, parse_host
+from egress_proxy.model.names import AliasId, Endpoint, is_address, is_local_name, parse_host
 from egress_proxy.model.parsers import PREFIX
 from egress_proxy.model.secrets.credentials import Auth
 from egress_proxy.model.secrets.kinds import SHAPES
@@ -30,6 +30,7 @@ def _parse_remote(text: str) -> Endpoint:
     "--namespace", "-n", type=options.NAME, help="The default is the one that kubectl applies it in."
 )
 @options.flag("--auth", type=click.Choice([auth.value for auth in Auth]), help="The kind of key, if any.")
+@options.flag("--intercept", is_flag=True, help="Serve programs that call HOST itself, too.")
 @options.cluster_domain
 @options.ramp_namespace
 @options.ramp_service
@@ -38,6 +39,7 @@ def new(
     remote: Endpoint,
     namespace: str | None,
     auth: str | None,
+    intercept: bool,
     domains: tuple[str, ...],
     ramp_namespace: str,
     ramp_service: str,
@@ -53,6 +55,8 @@ def new(
     ramp, kind = AliasId(ramp_namespace, ramp_service), Auth(auth) if auth else None
     where = {"namespace": namespace} if namespace else {}
     manifests = [_service(name, where, remote, kind, ramp.long_names(domains)[-1])]
+    if intercept:
+        _intercept(manifests[0], remote, domains)
     if kind:
         manifests += [_secret(name, where, remote, kind), *_grant(name, where, ramp_namespace)]
         more = f", add token_url's host to {PREFIX}hosts" * (kind is Auth.OAUTH2)
@@ -89,6 +93,15 @@ def _service(
         },
         "spec": {"type": "ExternalName", "externalName": ramp, "ports": ports},
     }
+
+
+def _intercept(service: dict[str, Any], remote: Endpoint, domains: tuple[str, ...]) -> None:
+    if is_address(remote.host) or is_local_name(remote.host, domains):
+        raise click.UsageError(f"--intercept needs the public name that programs call, and not {remote.host}")
+    service["metadata"]["annotations"][PREFIX + "intercept"] = "true"
+    if remote.port and remote.port not in [port["port"] for port in service["spec"]["ports"]]:
+        service["spec"]["ports"].append({"name": "real", "port": remote.port})  # which those programs dial
+    click.echo(f"# {remote.host} must be in the chart's intercept.hosts.")
 
 
 def _secret(name: str, where: dict[str, str], remote: Endpoint, auth: Auth) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -23,6 +23,7 @@ from egress_proxy.model.names import (
 )
 from egress_proxy.model.parsers import parse_duration, parse_namespace
 from egress_proxy.model.policy.guard import parse_address, parse_range
+from egress_proxy.model.real_names import parse_listed
 from egress_proxy.ramp.settings import Listen, usable_cpus
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -194,6 +195,9 @@ source_address = flag(
     multiple=True,
     help="Dial remotes from this address of the host. Repeats: those of one family are used in turn.",
 )
+intercept_hosts = partial(
+    flag, "--intercept-hosts", multiple=True, metavar="HOSTS"
+)  # each gives its own help
 leaf_lifetime = partial(  # each command gives its own help
     flag,
     "--leaf-lifetime",
@@ -206,6 +210,14 @@ ca_secret = flag(
 )
 ramp_namespace = flag("--ramp-namespace", type=NAME, default="egress-system", help="Where the ramp runs.")
 ramp_service = flag("--ramp-service", type=NAME, default="egress-proxy", help="The ramp's Service.")
+
+
+def listed_hosts(given: Sequence[str], domains: Sequence[str]) -> tuple[str, ...]:
+    """Of --intercept-hosts, which can be judged only once the cluster's domains are known."""
+    try:
+        return parse_listed(" ".join(given).replace(",", " ").split(), domains)
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="'--intercept-hosts'") from None
 
 
 def need_linux() -> None:

@@ -33,6 +33,7 @@ from egress_proxy.report.diagnostics import diagnostics
 @options.source_address
 @upstream_proxy.flags
 @options.leaf_lifetime(help="Of the leaves that --ca-dir signs.")
+@options.intercept_hosts(help="With --ca-dir: hosts and *. patterns that an alias may intercept. Repeats.")
 @flag(
     "--workers",
     type=options.WORKERS,
@@ -64,6 +65,9 @@ def serve(**flags: Any) -> None:
     """
     options.need_linux()
     options.need_one_source(flags["aliases"], flags["kubeconfig"])
+    flags["intercept_hosts"] = options.listed_hosts(flags["intercept_hosts"], flags["domains"])
+    if flags["intercept_hosts"] and not (flags["ca_dir"] or flags["aliases"]):
+        raise click.UsageError("give --intercept-hosts to the controller, which tells the ramps")
     limits = Limits(**{field.name: flags.pop(field.name) for field in fields(Limits)})
     if connect := flags.pop("connect_listen"):
         flags["listen"] += (Listen(connect, CONNECT),)

@@ -12,10 +12,15 @@ from egress_proxy.report.suggestions import MAX_HOSTS, MAX_PORTS, Suggestions
 @click.command()
 @click.argument("files", metavar="[FILE]...", nargs=-1, type=click.File("rb", lazy=True))
 @options.cluster_domain
+@options.intercept_hosts(help="Print an alias that intercepts, for HTTPS to one of these. Repeats.")
 @options.ramp_namespace
 @options.ramp_service
 def suggest(
-    files: tuple[BinaryIO, ...], domains: tuple[str, ...], ramp_namespace: str, ramp_service: str
+    files: tuple[BinaryIO, ...],
+    domains: tuple[str, ...],
+    intercept_hosts: tuple[str, ...],
+    ramp_namespace: str,
+    ramp_service: str,
 ) -> None:
     """Print a Service for each host that was called with no alias.
 
@@ -25,11 +30,11 @@ def suggest(
     \b
       kubectl -n egress-system logs -l app.kubernetes.io/component=ramp --tail=-1 | egress-proxy suggest
     """
-    found = Suggestions()
+    found, listed = Suggestions(), options.listed_hosts(intercept_hosts, domains)
     for file in files or [sys.stdin.buffer]:
         with file:
             found.read(file)
-    services = found.services(AliasId(ramp_namespace, ramp_service).long_names(domains)[-1])
+    services = found.services(AliasId(ramp_namespace, ramp_service).long_names(domains)[-1], listed)
     click.echo(as_yaml(services), nl=False)
     if found.overflowed:
         raise click.ClickException(

@@ -12,6 +12,7 @@ from egress_proxy.connection.routing.router import Router
 from egress_proxy.connection.upstream.pool import Destination
 from egress_proxy.model.callers import Scope
 from egress_proxy.model.names import normalise
+from egress_proxy.model.real_names import Subject
 from egress_proxy.model.results import Refusal, Result
 from egress_proxy.model.routing.lookup import inspects_requests
 from egress_proxy.model.routing.route import Route, Wire
@@ -34,6 +35,7 @@ class Plan:
             self.targets = [each._replace(tls=True) for each in self.targets]
             route = replace(route, target=self.targets[0], fallbacks=tuple(self.targets[1:]))
         self.route: Route = route
+        self.leaf: Subject = route.real_name or route.alias
         self.splits = bool(route.effective_alias.split)
         self.log_fields = route.label, route.mode, route.remote
         self.needs_http = route.effective_alias.inspects_requests or bool(route.credentials)
@@ -43,7 +45,8 @@ class Plan:
         plans, route, (scope, name, port, wire, https_url) = self._plans, self.route, self.key
         name = normalise(name or route.alias.long_names(plans.router.table.domains)[-1])
         tls, namespace = wire is Wire.TLS, scope.namespace if scope else ""
-        site = Site(plans.shared, route, namespace, name, port, tls, checks_host=https_url or not tls)
+        checks_host = https_url or not tls or bool(route.real_name)
+        site = Site(plans.shared, route, namespace, name, port, tls, checks_host)
         still_routed = partial(_still_routed, plans, self.key, route)
         where = Destination(self.targets, route.effective_alias.pool, (route.alias, port, tls), still_routed)
         return Chain(filters_for(site), where, plans.totals.requests[route.label or ""], namespace)

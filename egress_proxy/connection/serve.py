@@ -9,7 +9,7 @@ from egress_proxy.connection.connection import Connection
 from egress_proxy.connection.downstream import refuse
 from egress_proxy.connection.io.fibers import in_trio, take_turn
 from egress_proxy.connection.routing.claims import respect_opaque_claim
-from egress_proxy.connection.stream import http, passthrough, postgresql, reencrypt
+from egress_proxy.connection.stream import http, passthrough, postgresql, real_name, reencrypt
 from egress_proxy.connection.upstream.pool import H2, HTTP1
 from egress_proxy.model.aliases.alias import Protocol
 from egress_proxy.model.results import Outcome, Result
@@ -46,7 +46,7 @@ def hand_over(connection: Connection) -> Awaitable[Outcome]:
     if postgresql.is_spoken(opening, plan.route):
         return postgresql.carry(connection, plan)
     if plan.route.target.tls:
-        return reencrypt.carry(connection, plan)
+        return (real_name.carry if plan.route.real_name else reencrypt.carry)(connection, plan)
     return passthrough.carry(connection, plan)
 
 

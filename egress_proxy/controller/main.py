@@ -12,10 +12,12 @@ from egress_proxy.certs.authority import Authority, Files, new_files
 from egress_proxy.certs.bundle import TRUST
 from egress_proxy.certs.expiry import Expiry
 from egress_proxy.certs.profiles import make_root
+from egress_proxy.certs.real_names import HostCa, HostCas, described
 from egress_proxy.connection.upstream.resolve import Resolver
 from egress_proxy.controller.ca_secret import CaSecret
 from egress_proxy.controller.private_paths import PathWriter
 from egress_proxy.controller.queue import Queue
+from egress_proxy.controller.real_names import RealNameRoots
 from egress_proxy.controller.reconciler import AliasReconciler
 from egress_proxy.controller.settings import ControllerSettings
 from egress_proxy.controller.signer import Signer
@@ -23,8 +25,11 @@ from egress_proxy.controller.snippet import SnippetWriter
 from egress_proxy.controller.trust import TrustPublisher
 from egress_proxy.controller.webhook_certificate import WebhookCertificate
 from egress_proxy.listen import address_of, listen
+from egress_proxy.model.facts import Kind
 from egress_proxy.model.names import AliasId
+from egress_proxy.model.policy.policy import Policy
 from egress_proxy.model.results import BadInput
+from egress_proxy.model.routing.access import import_denial
 from egress_proxy.report.http_server import admin_routes, serve_routes
 from egress_proxy.report.metrics import Metric, Samples
 from egress_proxy.sources.cluster.api import Api, ApiError
@@ -56,16 +61,30 @@ class Controller:
             links=settings.external_webhook,
             namespace=settings.namespace,
         )
+        table = self._reconciler.facts.table
+        self._real_names = RealNameRoots(
+            api, settings.namespace, settings.intercept_hosts, table, self._roots_changed
+        )
+        self._trust.host_cas_for, self._trust.copy_changed = (
+            self._host_cas_for,
+            self._reconciler.review_intercepting,
+        )
+        self._reconciler.interception_changed, self._reconciler.is_trusted = (
+            self._interception_changed,
+            self._is_trusted,
+        )
         self._signer = Signer(
             api,
             lambda: self._authority,
             f"system:serviceaccount:{settings.ramp_namespace}:{settings.ramp_account}",
-            settings.domains,
+            table,
+            self._real_names,
             timedelta(seconds=settings.leaf_lifetime),
         )
         self._sources: list[Source] = [self._secret_watch, self._signer.watch, *self._trust.watches]
-        self._sources += self._reconciler.sources + from_policy(settings.policy, self._reconciler.put)
-        self._queues: list[Queue[Any]] = [self._reconciler.status.queue]
+        self._sources += self._reconciler.sources + from_policy(settings.policy, self._policy_changed)
+        self._sources += self._real_names.sources
+        self._queues: list[Queue[Any]] = [self._reconciler.status.queue, self._real_names.queue]
         if settings.dns_configmap:
             writer = SnippetWriter(api, *settings.dns_configmap, settings.dns_key, self._reconciler.snippet)
             self._reconciler.steering_changed = writer.refresh
@@ -88,6 +107,8 @@ class Controller:
                 nursery.start_soon(
                     serve_routes, self._admin, admin_routes(lambda: self._ready, self._samples)
                 )
+                self._roots_changed({})
+                self._real_names.refresh()
                 for source in self._sources:
                     nursery.start_soon(source.run)
                 if self._certificate:  # it needs no CA, and Pods cannot be made without it
@@ -159,6 +180,38 @@ class Controller:
         self._reconciler.follow(authority)
         self._has_ca.set()
         log.info("CA loaded", roots=len(authority.roots), signing=authority.root.subject.rfc4514_string())
+
+    # Real names.
+
+    def _roots_changed(self, cas: HostCas) -> None:
+        names = described(self._real_names.names, cas)
+        self._expiry.follow_real_names(cas)
+        self._trust.follow_real_names(names)
+        self._reconciler.put(Kind.REAL_NAMES, None, names)
+
+    def _policy_changed(self, kind: Kind, key: None, policy: Policy) -> None:
+        self._reconciler.put(kind, key, policy)
+        self._interception_changed(
+            {alias.id.namespace for alias in self._reconciler.facts.table if alias.intercept}
+        )
+
+    def _interception_changed(self, namespaces: set[str]) -> None:
+        self._real_names.refresh()
+        for namespace in namespaces:
+            self._trust.queue.add(namespace)
+
+    def _host_cas_for(self, namespace: str) -> tuple[HostCa, ...]:
+        """An import that is not granted gets no root, which would tell of the other namespace's alias."""
+        facts, cas = self._reconciler.facts, self._real_names.cas
+        hosts = {
+            host for host, alias in facts.table.intercepted_for(namespace) if not import_denial(facts, alias)
+        }
+        return tuple(cas[host] for host in sorted(hosts & cas.keys()))
+
+    def _is_trusted(self, namespace: str, host: str) -> bool:
+        return host in self._real_names.cas and self._trust.has_published(
+            namespace, self._real_names.cas[host]
+        )
 
     async def _samples(self) -> AsyncIterator[Samples]:
         outcomes: Samples = {

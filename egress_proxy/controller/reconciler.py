@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any
 
 from egress_proxy.certs.authority import Authority
+from egress_proxy.certs.bundle import TRUST
 from egress_proxy.connection.upstream.resolve import NoAddress
 from egress_proxy.controller.secret_checks import SecretChecks
 from egress_proxy.controller.status import StatusWriter
@@ -61,6 +62,8 @@ class AliasReconciler:
         self.facts.reads_secrets = False
         self.ramp = ramp
         self.steering_changed: Callable[[], None] = lambda: None
+        self.interception_changed: Callable[[set[str]], None] = lambda _: None  # for these namespaces
+        self.is_trusted: Callable[[str, str], bool] = lambda *_: True  # a namespace has a host's root
         self._services = Mirror[AliasId, Seen](self._service_changed)
         self._steered = Mirror[str, bool](lambda namespace, _: self._review_namespace(namespace))
         self._answers: dict[AliasId, tuple[bool, float]] = {}  # the last one, and the pause after it
@@ -94,8 +97,23 @@ class AliasReconciler:
             claimed = (each for each in touched if each.claim_ports or table.has_claims(each.id.namespace))
             for namespace in {alias.id.namespace for alias in claimed}:
                 self._review_namespace(namespace)
+            if asking := {alias.id.namespace for alias in touched if alias.intercept}:
+                self.interception_changed(asking)
+                for namespace in asking:
+                    self.review_intercepting(namespace)
         affected = self.facts.table if alias_id == self.ramp else self.facts.table.importing(alias_id)
         self._review([alias_id, *(alias.id for alias in affected)])
+
+    def review_intercepting(self, namespace: str) -> None:
+        table = self.facts.table
+        namespaces = (
+            {alias.id.namespace for alias in table if alias.intercept}
+            if namespace == self.ramp.namespace
+            else [namespace]
+        )
+        for each in namespaces:
+            if asking := table.intercepted_for(each):
+                self._review(alias.id for _, alias in asking)
 
     def _review_with_imports(self, alias_id: AliasId) -> None:
         self._review([alias_id, *(alias.id for alias in self.facts.table.importing(alias_id))])
@@ -161,18 +179,17 @@ class AliasReconciler:
         pause = min(pause * 1.5, LATEST) if steered == before else SOONEST
         self._answers[alias.id] = steered, pause
         ways = ["by CONNECT"] if takes_connect(alias, effective, ramp) else []
-        if effective.mode is Mode.PASSTHROUGH and not is_address(effective.target):
-            was_led = steered and was_steered and stored is not None and stored.was_steered(effective.target)
-            if await self._reaches_ramp(self._as_a_pod_asks(effective.target), if_unsure=was_led):
+        real_name = effective.real_name if alias.intercept else effective.target
+        if (alias.intercept or effective.mode is Mode.PASSTHROUGH) and not is_address(real_name):
+            was_led = steered and was_steered and stored is not None and stored.was_steered(real_name)
+            if await self._reaches_ramp(self._as_a_pod_asks(real_name), if_unsure=was_led):
                 ways.append("by DNS")
             elif steered:
-                verdict = verdict.noting(real_name_not_steered(effective.target))
+                verdict = verdict.noting(real_name_not_steered(real_name))
             elif self._links and seen.annotated:  # a namespace's label alone asks for DNS
                 ways.append("from Pods that link it")
         if not steered and ways:
-            verdict = verdict.noting(
-                f"it is reached as {effective.target}, only {' or '.join(ways)}: {not_steered}"
-            )
+            verdict = verdict.noting(f"it is reached as {real_name}, only {' or '.join(ways)}: {not_steered}")
         elif not steered:
             verdict = Readiness(
                 "DnsNotSteered",
@@ -201,7 +218,13 @@ class AliasReconciler:
                 return Readiness("NoCA", f"{cause}; the cluster's operator must restore it")
             if not self._authority.permits(name):
                 return Readiness("NotPermitted", f"the CA's name constraints exclude {name}")
-        return self._secrets.fault(self.facts.table.effective_alias(alias)) or verdict
+        effective, namespace = self.facts.table.effective_alias(alias), alias.id.namespace
+        if alias.intercept and not self.is_trusted(namespace, effective.real_name):
+            cause = f"the root for {effective.real_name} is not in the ConfigMap {namespace}/{TRUST} yet"
+            return Readiness(
+                "RootNotPublished", f"{cause}; if this lasts, see that the trust selector has {namespace}"
+            )
+        return self._secrets.fault(effective) or verdict
 
     async def _reaches_ramp(self, name: str, if_unsure: bool) -> bool:
         service = self.facts.inside.get(self.ramp)

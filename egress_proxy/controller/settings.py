@@ -15,6 +15,7 @@ class ControllerSettings:
     ca_secret: str
     supplied_ca: bool
     leaf_lifetime: float
+    intercept_hosts: tuple[str, ...]
     ramp_namespace: str
     ramp_account: str
     ramp_service: str

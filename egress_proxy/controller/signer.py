@@ -1,15 +1,18 @@
-"""The controller's side of signing. It believes nothing in a request but its key and one alias's name."""
+"""The controller's side of signing. It believes nothing in a request but its key and one name."""
 
 from base64 import b64decode, b64encode
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from datetime import timedelta
 
 import structlog
+import trio
 
 from egress_proxy.certs.authority import Authority
+from egress_proxy.certs.real_names import HostCa
 from egress_proxy.certs.requests import read_request
 from egress_proxy.controller.queue import Queue
+from egress_proxy.controller.real_names import RealNameRoots
 from egress_proxy.model.aliases.alias import Alias
 from egress_proxy.model.aliases.table import Table
 from egress_proxy.model.names import LABEL, AliasId, quote
@@ -19,6 +22,8 @@ from egress_proxy.sources.cluster.csr import CSRS, SIGNER, USAGES, decided
 from egress_proxy.sources.cluster.services import digest_service, service_path
 from egress_proxy.sources.cluster.watch import Watch, revision
 from egress_proxy.sources.mirror import Mirror
+
+CATCH_UP = 1.0  # seconds
 
 log = structlog.get_logger()
 
@@ -37,13 +42,14 @@ class Signer:
         api: Api,
         authority: Callable[[], Authority],
         requester: str,
-        domains: Sequence[str],
+        table: Table,
+        real_names: RealNameRoots,
         lifetime: timedelta,
     ) -> None:
         self._api = api
         self._authority = authority
         self._requester = requester
-        self._domains = domains
+        self._table, self._domains, self._real_names = table, table.domains, real_names
         self._lifetime = lifetime
         self.outcomes = Counter(signed=0, denied=0)
         self.queue = Queue("certificate", self._decide, self._recency)
@@ -67,28 +73,42 @@ class Signer:
             log.warning("denied", request=name, requester=request["spec"]["username"], cause=denial.args[1])
             return
         if not approved:
-            request = await self._mark(request, "Approved", "LiveAlias", f"{alias} is a reencrypt alias")
+            why = "a reencrypt alias" if isinstance(alias, AliasId) else "listed, and intercepted"
+            request = await self._mark(request, "Approved", "LiveAlias", f"{alias} is {why}")
         status = {**request["status"], "certificate": b64encode(chain).decode()}
         await self._api.call("PUT", f"{CSRS}/{name}/status", {**request, "status": status})
         self.outcomes["signed"] += 1
         log.info("signed", request=name, alias=str(alias))
 
-    async def _issue(self, spec: Json) -> tuple[AliasId, bytes]:
+    async def _issue(self, spec: Json) -> tuple[AliasId | str, bytes]:
         if spec["username"] != self._requester:
             raise _Denial("NotTheRamp", f"only {self._requester} may ask")
         if others := set(spec["usages"]) - {*USAGES, "key encipherment"}:
             raise _Denial("BadRequest", f"a leaf is not for {quote(min(others))}")
         try:
-            alias, key = read_request(b64decode(spec["request"]), self._domains)
+            alias, key = read_request(b64decode(spec["request"]), self._domains, self._real_names.names)
         except ValueError as error:
             raise _Denial("BadRequest", str(error)) from None
-        if not (await self._as_it_is_now(alias)).reencrypts(alias):
-            raise _Denial("NotAnAlias", f"{alias} is not a valid reencrypt alias")
-        asked = timedelta(seconds=spec.get("expirationSeconds", 0)) or self._lifetime
+        lifetime = min(timedelta(seconds=spec.get("expirationSeconds", 0)) or self._lifetime, self._lifetime)
         try:
-            return alias, self._authority().issue(alias, self._domains, key, min(asked, self._lifetime))
+            if isinstance(alias, str):
+                return alias, (await self._host_ca(alias)).issue(key, lifetime)
+            if not (await self._as_it_is_now(alias)).reencrypts(alias):
+                raise _Denial("NotAnAlias", f"{alias} is not a valid reencrypt alias")
+            return alias, self._authority().issue(alias, self._domains, key, lifetime)
         except Refusal as refusal:
             raise _Denial("NotPermitted", refusal.detail) from None
+
+    async def _host_ca(self, host: str) -> HostCa:
+        """Our watch names the aliases to look at, and may be a moment behind the ramp's."""
+        for pause in 0, CATCH_UP:
+            await trio.sleep(pause)
+            valid = [each for each in self._table.intercepting(host) if self._table.reencrypts(each.id)]
+            for alias in valid[:2]:
+                now = await self._as_it_is_now(alias.id)
+                if now.intercepting(host) and now.reencrypts(alias.id) and host in self._real_names.cas:
+                    return self._real_names.cas[host]
+        raise _Denial("NotAnAlias", f"no valid alias intercepts {host}, or it has no root")
 
     async def _as_it_is_now(self, alias_id: AliasId) -> Table:
         """From the API server, since the ramp's watch may be ahead of ours."""

@@ -1,17 +1,27 @@
 """Keeps the roots in a ConfigMap in each namespace, for Pods to mount."""
 
-from base64 import b64encode
+from base64 import b64decode, b64encode
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from typing import Any
 
 import structlog
 
 from egress_proxy.certs.authority import ROOTS, Authority
-from egress_proxy.certs.bundle import BUNDLE, TRUST, TRUSTSTORE, trust_files
+from egress_proxy.certs.bundle import BUNDLE, REAL_NAME, TRUST, TRUSTSTORE, labelled, trust_files
+from egress_proxy.certs.real_names import HostCa, serial_of
 from egress_proxy.controller.hashed_roots import hashed_roots
 from egress_proxy.controller.queue import Deference, Queue
+from egress_proxy.model.real_names import RealNames
 from egress_proxy.sources.cluster.api import Api, ApiError, Json
-from egress_proxy.sources.cluster.configmaps import config_maps, data_of, watch_config_maps
+from egress_proxy.sources.cluster.configmaps import (
+    annotations_for,
+    config_maps,
+    data_of,
+    real_names_in,
+    watch_config_maps,
+)
 from egress_proxy.sources.cluster.namespaces import watch_namespaces
 from egress_proxy.sources.cluster.watch import Watch
 from egress_proxy.sources.mirror import Mirror
@@ -20,6 +30,7 @@ MANAGED = {"app.kubernetes.io/managed-by": "egress-proxy"}
 REFUSALS = (400, 403, 422)  # from RBAC, a quota, an admission webhook or a policy
 # Seconds until the next try. A starting API server refuses for a moment, and a managed namespace for ever.
 FIRST_PAUSE, LONGEST_PAUSE = 1.0, 1800.0
+KINDS = 16  # of content that are kept, at half a megabyte each; most namespaces share one
 
 log = structlog.get_logger()
 
@@ -28,9 +39,11 @@ log = structlog.get_logger()
 class _Copy:
     content: int  # a hash, since there may be thousands of them
     ours: bool
-    roots: int | None  # a hash of our own roots alone, if the rest looks whole
+    roots: int | None  # a hash of the cluster's own roots alone, if the rest looks whole
     version: str | None
     immutable: bool
+    real_roots: frozenset[int]  # a hash of each intercepted host's root
+    real_names: RealNames | None  # what the ramps are told
 
 
 def _copy(config_map: Json) -> _Copy:
@@ -40,40 +53,76 @@ def _copy(config_map: Json) -> _Copy:
     labels = config_map["metadata"].get("labels") or {}
     data = data_of(config_map)
     whole = store and data.keys() == {ROOTS, BUNDLE} and data[BUNDLE].startswith(data[ROOTS] + "-----BEGIN")
+    ours, *others = data.get(ROOTS, "").split(REAL_NAME)
+    our_files = frozenset(item for item in hashed.items() if b64decode(item[1]) in ours.encode())
     return _Copy(
         hash((frozenset(data.items()), frozenset(hashed.items()), len(store))),
         MANAGED.items() <= labels.items(),
-        hash((data[ROOTS], frozenset(hashed.items()))) if whole else None,
+        hash((ours, our_files)) if whole else None,
         config_map["metadata"].get("resourceVersion"),
         bool(config_map.get("immutable")),
+        frozenset(hash(REAL_NAME + each) for each in others),
+        real_names_in(config_map),
     )
+
+
+def _contents(authority: Authority, host_cas: tuple[HostCa, ...]) -> Json:
+    files = trust_files(authority, host_cas)
+    binary = {
+        TRUSTSTORE: files.pop(TRUSTSTORE),
+        **hashed_roots([*authority.roots, *(ca.root for ca in host_cas)]),
+    }
+    return {
+        "binaryData": {name: b64encode(content).decode() for name, content in binary.items()},
+        "data": {name: content.decode() for name, content in files.items()},
+    }
 
 
 class TrustPublisher:
     def __init__(self, api: Api, selector: str, ramp_namespace: str) -> None:
         self._api = api
         self._ramp_namespace = ramp_namespace
-        self._wanted: Json = {}
+        self.host_cas_for: Callable[[str], tuple[HostCa, ...]] = lambda _: ()  # by namespace
+        self.copy_changed: Callable[[str], None] = lambda _: None
+        self._real_names = RealNames()
         self._deference = Deference[str]()
         self._pauses: dict[str, float] = {}  # of the namespaces that refuse
         self._always_immutable: set[str] = set()  # where admission makes even a new copy so
         self.queue = Queue("trust ConfigMap", self._publish)
         self._selected = Mirror[str, bool](lambda namespace, _: self.queue.add(namespace))
-        self._copies = Mirror[str, _Copy](lambda namespace, _: self.queue.add(namespace))
+        self._copies = Mirror[str, _Copy](self._copy_changed)
         self.copies_watch = watch_config_maps(api, TRUST, _copy, self._copies)
         self.watches: list[Watch[str, Any]] = [
             watch_namespaces(api, "namespaces", selector, self._selected),
             self.copies_watch,
         ]
 
+    def _copy_changed(self, namespace: str, _: _Copy | None) -> None:
+        self.queue.add(namespace)
+        self.copy_changed(namespace)
+
+    def has_published(self, namespace: str, ca: HostCa) -> bool:
+        """To that namespace's Pods, and to the ramps."""
+        theirs, ramps = (self._copies.known.get(each) for each in (namespace, self._ramp_namespace))
+        told = ramps and ramps.real_names and ramps.real_names.issuers.get(ca.host)
+        return bool(theirs and hash(labelled(ca).decode()) in theirs.real_roots) and told == serial_of(
+            ca.signer.certificate
+        )
+
+    def follow_real_names(self, names: RealNames) -> None:
+        self._real_names = names
+        self._review_all()
+
     def publish(self, authority: Authority) -> None:
-        files = trust_files(authority)
-        binary = {TRUSTSTORE: files.pop(TRUSTSTORE), **hashed_roots(authority.roots)}
-        self._wanted = {
-            "metadata": {"name": TRUST, "labels": MANAGED},
-            "binaryData": {name: b64encode(content).decode() for name, content in binary.items()},
-            "data": {name: content.decode() for name, content in files.items()},
-        }
+        self._contents = lru_cache(KINDS)(partial(_contents, authority))
+        self._review_all()
+
+    def _wanted(self, namespace: str) -> Json:
+        told = annotations_for(self._real_names) if namespace == self._ramp_namespace else {}
+        metadata = {"name": TRUST, "labels": MANAGED} | ({"annotations": told} if told else {})
+        return {"metadata": metadata, **self._contents(self.host_cas_for(namespace))}
+
+    def _review_all(self) -> None:
         for namespace in (self._ramp_namespace, *self._selected.known):
             self.queue.add(namespace)
 
@@ -107,20 +156,22 @@ class TrustPublisher:
             await self._create(namespace)
         elif copy.immutable and namespace not in self._always_immutable:
             await self._recreate(namespace, copy)  # now, since a kubelet stops following an immutable one
-        elif replace(copy, version=None, immutable=False) != (wanted := _copy(self._wanted)):
-            # If only the public roots differ, the other replica is probably of another release.
+        elif replace(copy, version=None, immutable=False) != (
+            wanted := _copy(body := self._wanted(namespace))
+        ):
+            # If the cluster's roots are right, the other replica probably has another release or list.
             if copy.roots == wanted.roots and (pause := self._deference.wait(namespace, wanted)):
                 return pause
             if copy.immutable:
                 await self._recreate(namespace, copy)
             else:
-                metadata = {**self._wanted["metadata"], "resourceVersion": copy.version}
-                await self._api.call("PUT", f"{path}/{TRUST}", {**self._wanted, "metadata": metadata})
+                metadata = {**body["metadata"], "resourceVersion": copy.version}
+                await self._api.call("PUT", f"{path}/{TRUST}", {**body, "metadata": metadata})
             self._deference.agreed(namespace, wanted)
         return None
 
     async def _create(self, namespace: str) -> None:
-        if (await self._api.call("POST", config_maps(namespace), self._wanted)).get("immutable"):
+        if (await self._api.call("POST", config_maps(namespace), self._wanted(namespace))).get("immutable"):
             self._always_immutable.add(namespace)
         else:
             self._always_immutable.discard(namespace)
@@ -129,7 +180,7 @@ class TrustPublisher:
         """The dry run keeps the old copy in a namespace that would refuse a new one."""
         path = config_maps(namespace)
         try:
-            await self._api.call("POST", path, self._wanted, dryRun="All")
+            await self._api.call("POST", path, self._wanted(namespace), dryRun="All")
         except ApiError as error:
             if error.status != 409:  # admission has passed it, and only the name is taken
                 raise

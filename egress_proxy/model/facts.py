@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 from egress_proxy.model.aliases.alias import Alias, Port, Protocol
 from egress_proxy.model.aliases.table import Table
 from egress_proxy.model.callers import Caller, Pods, Scope
-from egress_proxy.model.names import AliasId, covers
+from egress_proxy.model.names import AliasId, covers, is_address, is_local_name
 from egress_proxy.model.policy.guard import Address, Range, forms, objection, parse_address
 from egress_proxy.model.policy.policy import Policy
+from egress_proxy.model.real_names import RealName, RealNames, Subject
 from egress_proxy.model.results import Reason, Refusal, Result
 from egress_proxy.model.secrets.credentials import Auth, Credentials
 from egress_proxy.model.secrets.pem import tidy_roots
@@ -34,6 +35,7 @@ class Kind(Enum):
     REMOTE_CA = auto()  # namespace: the ConfigMap's data
     SECRET = auto()  # SecretId: Secret
     POLICY = auto()  # None: Policy
+    REAL_NAMES = auto()  # None: RealNames
     POD = auto()  # PodId: Pod
     RAMP = auto()  # the name of a ready ramp Pod: True
     BUCKET = auto()  # AliasId: the number of its token bucket
@@ -43,6 +45,7 @@ class Facts:
     def __init__(self, domains: Sequence[str], ranges: Sequence[Range] = (), has_pods: bool = False) -> None:
         self.table = Table(domains)
         self.policy = Policy()
+        self.real_names: RealNames | None = None  # if they are not known, no alias is bad for them
         self.inside: dict[AliasId, Inside] = {}
         self.remote_cas: dict[str, Mapping[str, str]] = {}
         self.secrets: dict[SecretId, Secret] = {}
@@ -68,6 +71,8 @@ class Facts:
                 _store(self.secrets, key, value)
             case Kind.POLICY:
                 self.policy = value
+            case Kind.REAL_NAMES:
+                self.real_names = value
             case Kind.POD:
                 self.pods.put(key, value)
             case Kind.RAMP:
@@ -78,6 +83,7 @@ class Facts:
     def everything(self) -> Iterator[tuple[Kind, Any, Any]]:
         """Yields the arguments of each `put` that would make an empty Facts a copy of this one."""
         yield Kind.POLICY, None, self.policy
+        yield Kind.REAL_NAMES, None, self.real_names
         yield from ((Kind.RAMP, *item) for item in self.ramps.items())
         yield from ((Kind.BUCKET, *item) for item in self.buckets.items())
         yield from ((Kind.REMOTE_CA, *item) for item in self.remote_cas.items())
@@ -177,10 +183,48 @@ class Facts:
             return secret_id, secret
         return (secret_id, missing(secret_id, "is not among the manifests")) if self.reads_secrets else None
 
+    def assume_listed(self, listed: tuple[str, ...]) -> None:
+        """For a command that makes no root, and judges the aliases as a ramp with that list would."""
+        hosts = (alias.real_name for alias in self.table.interceptors())
+        self.real_names = RealNames(listed, {host: "assumed" for host in hosts if covers(listed, host)})
+
+    def check_listed(self, alias: Alias) -> None:
+        """Raises Refusal if it, or what it imports, would intercept a host that it may not."""
+        if not (exported := self.table.followed(alias)).intercept:
+            return
+        host, domains = exported.real_name, self.table.domains
+        if is_address(host) or is_local_name(host, domains):
+            cause = f"egress-proxy/intercept: {host} is no public name"
+            raise Refusal(
+                Result.BAD_ALIAS, cause, "set egress-proxy/server-name to the one that clients call"
+            )
+        if self.real_names and not self.real_names.lists(host, domains):
+            cause = f"egress-proxy/intercept: {host} is not listed"
+            raise Refusal(
+                Result.BAD_ALIAS, cause, "have it added to the chart's intercept.hosts (--intercept-hosts)"
+            )
+
+    def real_name(self, alias: Alias) -> RealName | None:
+        """What the alias intercepts, once that has a root."""
+        exported = self.table.followed(alias)
+        issuer = self.real_names and self.real_names.issuers.get(exported.real_name)
+        return (
+            RealName(alias.id, exported.real_name, issuer)
+            if issuer and alias.intercept and exported.intercept
+            else None
+        )
+
+    def wants_leaf(self, subject: Subject) -> bool:
+        if isinstance(subject, AliasId):
+            return self.table.reencrypts(subject)
+        alias = self.table.get(subject.alias)
+        return alias is not None and self.table.reencrypts(alias.id) and self.real_name(alias) == subject
+
     def problem(self, alias: Alias) -> str | None:
         """Why the alias is bad, whatever the policy says."""
         try:
             effective = self.table.effective_alias(alias)
+            self.check_listed(alias)
             self.credentials(effective)
             self.client_cert(effective)
             self.roots(effective)

@@ -32,6 +32,8 @@ class AliasStates:
         self._stale |= kind is not Kind.POD
         if kind is Kind.SERVICE:
             self._unreported.update([key, *(other.id for other in self._facts.table.importing(key))])
+        elif kind is Kind.REAL_NAMES:
+            self._unreported.update(alias.id for alias in self._facts.table.interceptors())
         elif kind is Kind.SECRET:
             self._unreported.update(alias.id for alias in self._facts.table.naming(key))
 
@@ -67,7 +69,7 @@ class AliasStates:
         in_a_cluster.has_pods = True
         with trio.move_on_after(SCRAPE_PATIENCE):
             async for alias_id in _in_turns(self._uncounted):
-                in_a_cluster.policy = self._facts.policy
+                in_a_cluster.policy, in_a_cluster.real_names = self._facts.policy, self._facts.real_names
                 alias = table.get(alias_id)
                 if alias and (alias_id in self._mistaken or not readiness(in_a_cluster, alias).ready):
                     self._bad.add(alias_id)

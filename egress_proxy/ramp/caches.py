@@ -9,6 +9,7 @@ from typing import NamedTuple
 from egress_proxy.certs.leaves import Leaves
 from egress_proxy.connection.upstream.tls import RemoteTls
 from egress_proxy.model.facts import Facts
+from egress_proxy.model.names import AliasId
 
 # Bytes, with what the allocator wastes around them.
 LEAF, SESSION, IDLE_CONNECTION = 40 << 10, 16 << 10, 64 << 10
@@ -76,8 +77,9 @@ class Caches:
         """What a deleted alias had leaves memory, and so does a key that was replaced or taken back."""
         table, leaves, tls = facts.table, self._leaves, self._tls
         client_certs = {None, *(secret.client_cert for secret in facts.secrets.values())}
-        for alias in [alias for alias in leaves if not table.get(alias)]:
-            leaves.drop(alias)
+        for subject in list(leaves):
+            if not (table.get(subject) if isinstance(subject, AliasId) else facts.wants_leaf(subject)):
+                leaves.drop(subject)
         for target in [target for target in tls.targets if not table.get(target.owner)]:
             tls.drop_session(target)
         for key, own in list(tls.contexts.items()):

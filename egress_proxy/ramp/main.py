@@ -15,6 +15,7 @@ from cryptography import x509
 
 from egress_proxy.certs.contexts import Trust, memory_file
 from egress_proxy.certs.expiry import Expiry
+from egress_proxy.certs.leaves import Issuer
 from egress_proxy.connection.downstream.accept import Listener
 from egress_proxy.connection.downstream.limits import ROW_BYTES, Columns, ConnectionLimits
 from egress_proxy.connection.io.compiled import load as compiled
@@ -23,6 +24,7 @@ from egress_proxy.listen import address_of, listen, listen_in_rows
 from egress_proxy.model.aliases.alias import Alias
 from egress_proxy.model.facts import Kind
 from egress_proxy.model.names import AliasId
+from egress_proxy.model.real_names import RealNames
 from egress_proxy.model.results import BadInput
 from egress_proxy.ramp import issuing
 from egress_proxy.ramp.admin_guard import AdminGuard, Verdicts
@@ -40,6 +42,8 @@ from egress_proxy.sources import feeds
 from egress_proxy.sources.cluster.api import Api
 from egress_proxy.sources.cluster.csr import SIGNER
 from egress_proxy.sources.manifests import read_file
+
+ROOTS_PATIENCE = 2.0  # seconds to learn the real names; a ramp that cannot still serves all else
 
 log = structlog.get_logger()
 
@@ -81,13 +85,19 @@ class Ramp:
         self._facts = self._config.empty_facts()
         self._states = AliasStates(self._facts)
         self._ca_dir = settings.ca_dir or (default_ca_dir() if settings.aliases else None)
-        self._issuer, self._roots = (
-            issuing.embedded(
+        self._real_names: issuing.RealNamesInFolder | None = None
+        if self._ca_dir:
+            issuer, self._roots = issuing.embedded(
                 self._ca_dir, settings.domains, settings.leaf_lifetime, self._expiry, self._root_changed
             )
-            if self._ca_dir
-            else issuing.by_signer(api, settings.ramp_namespace, self._root_changed)
-        )
+            names = RealNames(settings.intercept_hosts)
+            self._real_names = issuing.RealNamesInFolder(self._ca_dir, names, issuer, self._expiry)
+            self._facts.put(Kind.REAL_NAMES, None, self._real_names.refresh(self._facts.table))
+            self._issuer: Issuer = issuer
+        else:
+            self._issuer, self._roots = issuing.by_signer(
+                api, settings.ramp_namespace, self._root_changed, self._put
+            )
 
     async def run(self) -> None:
         with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
@@ -139,6 +149,8 @@ class Ramp:
         """Early clients wait in the listen queue, rather than hear that their alias is unknown."""
         with scope:
             await feeds.all_listed(self._sources)
+            with trio.move_on_after(ROOTS_PATIENCE):
+                await self._roots.listed.wait()
             await self._workers.open()
             if not self._facts.identifies:
                 log.warning("callers have no identity: everyone may use every alias")
@@ -181,6 +193,11 @@ class Ramp:
         if kind is Kind.SERVICE and not isinstance(value, Alias) and key in self._facts.buckets:
             self._workers.put(Kind.BUCKET, key, None)
         self._states.changed(kind, key)
+        if self._real_names and self._real_names.lacks_root(value, self._facts.table):
+            try:
+                self._put(Kind.REAL_NAMES, None, self._real_names.refresh(self._facts.table))
+            except BadInput as error:
+                log.error("cannot make a real name's root", cause=str(error))
 
     def _mistaken(self, service: AliasId, cause: str | None) -> None:
         self._states.mistaken(service, cause)

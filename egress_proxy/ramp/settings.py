@@ -48,6 +48,7 @@ class RampSettings:
     source_addresses: tuple[str, ...]
     upstream_proxy: UpstreamProxy | None
     leaf_lifetime: float
+    intercept_hosts: tuple[str, ...]
     workers: int
     limits: Limits
 

@@ -28,6 +28,7 @@ from egress_proxy.connection.tokens.cache import Tokens
 from egress_proxy.connection.tokens.fetch import Fetcher
 from egress_proxy.model.facts import Facts, Kind
 from egress_proxy.model.names import AliasId
+from egress_proxy.model.real_names import Subject
 from egress_proxy.model.results import Refusal, Result
 from egress_proxy.ramp.channel import Channel
 from egress_proxy.ramp.dialling import start_connector
@@ -253,7 +254,7 @@ class Supervisor:
             await trio.sleep(1)
         worker.process.kill()
 
-    async def _issue(self, alias: AliasId, key: bytes) -> bytes:
+    async def _issue(self, alias: Subject, key: bytes) -> bytes:
         try:
             return await self._issuer.issue(alias, key_in({KEY: key}, KEY))
         except Exception as error:

@@ -107,7 +107,7 @@ class Worker:
         nursery.start_soon(self._overload.watch_memory)
         nursery.start_soon(tuning.give_memory_back, self._open.__len__)
         nursery.start_soon(self._context.relay.sweep)
-        nursery.start_soon(self._context.leaves.keep_fresh, facts.table.reencrypts)
+        nursery.start_soon(self._context.leaves.keep_fresh, facts.wants_leaf)
 
     def put(self, kind: Kind, key: Any, value: Any) -> None:
         self._context.router.put(kind, key, value)

@@ -19,7 +19,7 @@ from egress_proxy.certs.profiles import PrivateKey, key_pem
 from egress_proxy.connection.downstream.accept import Listener
 from egress_proxy.connection.downstream.limits import ConnectionLimits
 from egress_proxy.connection.tokens.grants import Grant, Token
-from egress_proxy.model.names import AliasId
+from egress_proxy.model.real_names import Subject
 from egress_proxy.model.results import Outcome, Reason, Refusal, Result
 from egress_proxy.ramp.channel import Channel
 from egress_proxy.ramp.tuning import connections_allowed
@@ -38,7 +38,7 @@ class _AskSupervisor:
         self._numbers = itertools.count()
         self.waiting: dict[int, trio.MemorySendChannel[Any]] = {}
 
-    async def issue(self, alias: AliasId, key: PrivateKey) -> bytes:
+    async def issue(self, alias: Subject, key: PrivateKey) -> bytes:
         return bytes(await self._ask(Outcome(Result.NO_CERTIFICATE), "issue", alias, key_pem(key)))
 
     async def token(self, grant: Grant, rejected: bytes | None) -> Token:

@@ -2,13 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from hashlib import sha256
 from typing import Any, BinaryIO
 
 import msgspec
 
-from egress_proxy.model.names import LABEL, is_address, is_local_name, parse_host
+from egress_proxy.model.names import LABEL, covers, is_address, is_local_name, parse_host
 from egress_proxy.model.results import Result
 
 MAX_LINE = 1 << 16  # bytes; no access line comes near it
@@ -59,10 +59,12 @@ class Suggestions:
         else:
             self.ports[key].add(number)
 
-    def services(self, ramp: str) -> Iterator[dict[str, Any]]:
+    def services(self, ramp: str, intercepted: Collection[str] = ()) -> Iterator[dict[str, Any]]:
         """`ramp` is its Service's full name."""
         for (namespace, host), ports in sorted(self.ports.items()):
             annotations = {"egress-proxy/mode": "passthrough"}
+            if ports == {443} and covers(intercepted, host):
+                annotations = {"egress-proxy/mode": "reencrypt", "egress-proxy/intercept": "true"}
             if not (plain := all(map(LABEL.fullmatch, host.split(".")))):  # externalName cannot hold it
                 annotations["egress-proxy/target"] = host
             yield {

@@ -1,19 +1,23 @@
 """What a command cannot see for itself: the controller's conditions, and Secrets as the ramp sees them."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import trio
 
+from egress_proxy.certs.bundle import TRUST
 from egress_proxy.model.aliases.alias import Alias
 from egress_proxy.model.facts import Facts, Kind
 from egress_proxy.model.names import AliasId
+from egress_proxy.model.real_names import RealNames
 from egress_proxy.model.results import BadInput
 from egress_proxy.model.secrets.credentials import Auth
 from egress_proxy.model.secrets.secret import Absence, SecretId, not_granted
 from egress_proxy.model.status.condition import Condition
 from egress_proxy.model.status.readiness import Readiness
 from egress_proxy.sources.cluster.api import Api, ApiError
+from egress_proxy.sources.cluster.configmaps import real_names_in, watch_config_maps
 from egress_proxy.sources.cluster.grants import is_account, is_granted
 from egress_proxy.sources.cluster.services import SERVICES, Seen, digest_with_status
 from egress_proxy.sources.cluster.watch import Watch
@@ -45,12 +49,15 @@ class Reports:
 
 
 def read_reports(api: Api, facts: Facts, ramp_namespace: str) -> Reports:
-    """Reads the conditions, and corrects the Secrets in `facts` to what the ramp's rights allow."""
+    """Reads the conditions and the real names, and corrects the Secrets in `facts` to the ramp's rights."""
     services = Mirror[AliasId, Seen](lambda *_: None)
     try:
         trio.run(Watch(api, SERVICES, digest_with_status, services).relist)
     except ApiError as error:
         raise BadInput(f"cannot list services: {error}") from None
+    with suppress(ApiError):  # the conditions then say whether a host is listed
+        told = Mirror[str, RealNames | None](lambda _, names: facts.put(Kind.REAL_NAMES, None, names))
+        trio.run(watch_config_maps(api, TRUST, real_names_in, told, ramp_namespace).relist)
     account, unchecked = f"{ramp_namespace}:{RAMP_ACCOUNT}", set()
     if facts.secrets and not is_account(api, account):
         facts.reads_secrets = False

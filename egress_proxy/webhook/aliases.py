@@ -43,10 +43,12 @@ class Aliases:
             return verdict
         effective = self.facts.table.effective_alias(alias)
         condition = self._services.known[alias.id].condition or self._services.known[effective.id].condition
+        if alias.intercept and not self._services.known[alias.id].condition:
+            return Readiness("RootNotPublished", "the controller has yet to publish its root")
         if not condition or condition.ready:
             return verdict
         reason = condition.verdict.reason
-        if reason in _KNOWN_HERE or (reason == "BadAlias" and not effective.secrets):
+        if reason in _KNOWN_HERE or (reason == "BadAlias" and not (effective.secrets or effective.intercept)):
             return verdict
         return condition.verdict
 

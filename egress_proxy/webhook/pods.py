@@ -168,7 +168,12 @@ class PodWebhook:
             f"{alias_id.name}.{alias_id.namespace}",
             *[alias_id.name] * (alias_id.namespace == namespace),
         ]
-        real = [name for name in effective.real_names if fit_for_hosts_file(name, facts.table.domains)]
+        intercepted = [effective.real_name] * (effective.intercept and alias_id.namespace == namespace)
+        real = [
+            name
+            for name in (*effective.real_names, *intercepted)
+            if fit_for_hosts_file(name, facts.table.domains)
+        ]
         unsteered = real if steered else [*reversed(names), *short, *real]
         port = effective.ports[0].number if effective.ports else 443
         problem = None if verdict.ready else verdict.message

@@ -139,9 +139,9 @@ groups:
         labels: {severity: critical}
         annotations: {summary: "No controller with a CA is being scraped. Without one, no leaf is issued or renewed."}
       - alert: EgressProxyRootExpiresSoon
-        expr: min(egress_proxy_ca_expiry_timestamp_seconds{tier="root"}) - time() < 180 * 86400
+        expr: min(egress_proxy_ca_expiry_timestamp_seconds{tier=~"root|real-name"}) - time() < 180 * 86400
         labels: {severity: warning}
-        annotations: {summary: "The root expires within 180 days, and a new one needs every client to restart."}
+        annotations: {summary: "A root expires within 180 days, and a new one needs every client to restart."}
       # cert-manager's default is to renew with 30 days left.
       - alert: EgressProxyIntermediateExpiresSoon
         expr: min(egress_proxy_ca_expiry_timestamp_seconds{tier="intermediate"}) - time() < 28 * 86400

@@ -84,6 +84,11 @@ ca:
   # A Secret in controller.namespace with ca.crt, tls.crt and tls.key. If empty, the controller makes a CA.
   existingSecret: ""
 
+intercept:
+  # Hosts and *. patterns whose TLS an alias may ask the ramp to open. Each gets a root of its own, which is
+  # withdrawn when it leaves this list.
+  hosts: []
+
 trust:
   # Which namespaces get the ConfigMap egress-proxy-ca, as for `kubectl get -l`. All, if empty.
   namespaceSelector: ""

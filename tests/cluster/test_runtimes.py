@@ -5,38 +5,17 @@ Python runs in a pod. The others run here, and reach the pods through `kubectl p
 
 import re
 from base64 import b64decode
-from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
-from egress_proxy.certs.profiles import key_pem, pem
 from tests.cluster.support.kube import Failed, forwarded, get, run
 from tests.cluster.support.pods import PROGRAMS, Pod, Relay
 from tests.cluster.support.release import ca_files
+from tests.support.authorities import forge
 from tests.support.programs import need
 
 PUBLIC = "www.example.com"
-
-
-def forge(name, files):
-    """A key and chain for any name, made with the intermediate's own key."""
-    issuer = x509.load_pem_x509_certificates(files["tls.crt"])[0]
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
-    leaf = (
-        x509.CertificateBuilder(issuer.subject, x509.Name([]), key.public_key(), x509.random_serial_number())
-        .not_valid_before(now - timedelta(minutes=5))
-        .not_valid_after(now + timedelta(hours=1))
-        .add_extension(x509.SubjectAlternativeName([x509.DNSName(name)]), critical=True)
-        .add_extension(
-            x509.AuthorityKeyIdentifier.from_issuer_public_key(issuer.public_key()), critical=False
-        )
-        .sign(serialization.load_pem_private_key(files["tls.key"], None), hashes.SHA256())
-    )
-    return (key_pem(key) + pem(leaf, issuer)).decode()
 
 
 @pytest.fixture(scope="module")

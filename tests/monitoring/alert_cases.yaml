@@ -31,13 +31,25 @@ tests:
         eval_time: 6m
         exp_alerts:
           - exp_labels: {severity: warning}
-            exp_annotations: {summary: "The root expires within 180 days, and a new one needs every client to restart."}
+            exp_annotations: {summary: "A root expires within 180 days, and a new one needs every client to restart."}
       - {alertname: EgressProxyIntermediateExpiresSoon, eval_time: 4m}
       - alertname: EgressProxyIntermediateExpiresSoon
         eval_time: 6m
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations: {summary: The intermediate expires within 28 days.}
+
+  - name: a real name's root has 100 days left
+    interval: 1m
+    input_series:
+      - {series: 'egress_proxy_ca_expiry_timestamp_seconds{tier="root"}', values: 1e9x10}
+      - {series: 'egress_proxy_ca_expiry_timestamp_seconds{tier="real-name"}', values: 8640000x10}
+    alert_rule_test:
+      - alertname: EgressProxyRootExpiresSoon
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "A root expires within 180 days, and a new one needs every client to restart."}
 
   - name: the intermediate has 14 days and 5 minutes left
     interval: 1m

@@ -84,6 +84,7 @@ def test_aliases_prints_a_table_or_json(tmp_path):
         "credentials": None,
         **dict.fromkeys(["auth", "timeout", "fail_over_on", "split", "import"]),
         "back_off": False,
+        "intercept": False,
         "client_cert": None,
         "fallbacks": None,
     }

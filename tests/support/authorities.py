@@ -5,7 +5,8 @@ from base64 import b64decode, b64encode
 from datetime import UTC, datetime, timedelta
 
 from cryptography import x509
-from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 
 from egress_proxy.certs.profiles import key_pem, make_intermediate, make_root, pem
 from tests.support.clients import connect_tls
@@ -53,6 +54,23 @@ def altered_ca(name, kind, value=None, critical=False):
         root.key, hashes.SHA256()
     )
     return {name: pem(part) for name, part in parts.items()} | {"tls.key": key_pem(key)}
+
+
+def forge(name, files):
+    """A key and chain for any name, made with the intermediate's own key."""
+    issuer = x509.load_pem_x509_certificates(files["tls.crt"])[0]
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    leaf = (
+        x509.CertificateBuilder(issuer.subject, x509.Name([]), key.public_key(), x509.random_serial_number())
+        .not_valid_before(now - timedelta(minutes=5))
+        .not_valid_after(now + timedelta(hours=1))
+        .add_extension(x509.SubjectAlternativeName([x509.DNSName(name)]), critical=True)
+        .add_extension(
+            x509.AuthorityKeyIdentifier.from_issuer_public_key(issuer.public_key()), critical=False
+        )
+        .sign(serialization.load_pem_private_key(files["tls.key"], None), hashes.SHA256())
+    )
+    return (key_pem(key) + pem(leaf, issuer)).decode()
 
 
 def secret(name, files=None):

@@ -34,7 +34,7 @@ async def carry(connection: Connection, plan: Plan) -> Outcome:
     worker, opening, leaf = connection.worker, connection.opening, None
     originates_tls, client_tls = plan.route.target.tls, opening.wire is Wire.TLS
     if originates_tls and client_tls:
-        leaf = worker.leaves.held(plan.route.alias) or await reencrypt.await_leaf(connection, plan)
+        leaf = worker.leaves.held(plan.leaf) or await reencrypt.await_leaf(connection, plan)
     elif originates_tls and not postgresql.is_cancel(opening.data):
         # Over TLS the remote offers channel binding, which a client in the clear takes for an attack.
         raise Refusal(

@@ -31,7 +31,7 @@ async def carry(connection: Connection, plan: Plan) -> Outcome:
     opening, pool = connection.opening, connection.worker.pool
     if opening.wire is not Wire.TLS:
         return await connection.relay(plan, await dial(connection, plan, []), "opaque")
-    leaf = connection.worker.leaves.held(plan.route.alias) or await await_leaf(connection, plan)
+    leaf = connection.worker.leaves.held(plan.leaf) or await await_leaf(connection, plan)
     offer, agreed, unreachable = offer_of(opening), None, None
     is_http = plan.route.carries_http(plan.port, None, opening.alpn) and _HTTP.issuperset(offer)
     if is_http and H2 not in offer:
@@ -74,7 +74,7 @@ async def dial(connection: Connection, plan: Plan, offer: list[str], postgresql:
 
 async def await_leaf(connection: Connection, plan: Plan) -> Leaf:
     connection.fiber.set_deadline(connection.worker.connect_timeout, _NO_LEAF)
-    leaf = await in_trio(connection.worker.leaves.get)(plan.route.alias)
+    leaf = await in_trio(connection.worker.leaves.get)(plan.leaf)
     await take_turn()
     return leaf
 

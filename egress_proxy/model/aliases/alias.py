@@ -57,6 +57,7 @@ class Alias:
     fallbacks: tuple[str, ...] = ()
     split: tuple[Part, ...] = ()
     also_hosts: tuple[str, ...] = ()
+    intercept: bool = False
     claim_ports: bool = False
     allow_namespaces: tuple[str, ...] = ()
     ports: tuple[Port, ...] = ()
@@ -72,6 +73,11 @@ class Alias:
     @property
     def secrets(self) -> set[AliasId]:
         return {AliasId(self.id.namespace, name) for name in (self.credentials, self.client_cert) if name}
+
+    @property
+    def real_name(self) -> str:
+        """What a program that knows nothing of the alias calls its remote."""
+        return self.server_name or self.target
 
     @property
     def other_hosts(self) -> tuple[str, ...]:

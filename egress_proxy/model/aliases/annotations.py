@@ -186,6 +186,15 @@ _ROWS = (
         OnImport.MUST_AGREE,
         agrees=lambda own, exported: {*own.also_hosts} == {*exported.also_hosts},
     ),
+    Annotation(
+        "intercept",
+        "intercept",
+        _parse_bool,
+        OnImport.OWN,
+        needs=Needs.REENCRYPT,
+        restricts=True,
+        shown=Shown(45),
+    ),
     Annotation("claim-ports", "claim_ports", _parse_bool, OnImport.OWN),
     Annotation("allow-namespaces", "allow_namespaces", _parse_namespaces, OnImport.OWN),
 )

@@ -26,6 +26,8 @@ def refused_annotation(own: Alias, exported: AliasId) -> str | None:
 
 def disagreement(own: Alias, exported: Alias) -> str | None:
     """Why the import is bad, if the exported alias would overrule one of its annotations."""
+    if own.intercept and not exported.intercept:
+        return f"{PREFIX}intercept needs the consent of {exported.id}; set it there too"
     for row in _COMPARED:
         if row.name in own.stated and not _is_honoured(row, own, exported):
             return f"an import takes {PREFIX}{row.name} from {exported.id}, and its own differs; remove it"
@@ -41,6 +43,8 @@ def _is_honoured(row: Annotation, own: Alias, exported: Alias) -> bool:
 def as_imported(own: Alias, exported: Alias) -> Alias:
     """The exported alias, with the import's overrides and bounds."""
     overrides = {row.field: row.value(own) for row in _OVERRIDING if row.is_set(own)}
+    if exported.intercept and not own.intercept:
+        overrides["intercept"] = False
     if own.inspects_requests:
         overrides |= {"narrowed_by": own, "inspects_requests": True}
     return replace(exported, **overrides) if overrides else exported

@@ -50,9 +50,13 @@ class Table:
             yield from [("import", imported), ("import", imported, namespace), ("imports", namespace)]
             if alias.claim_ports:
                 yield "claiming imports", namespace
+            if alias.intercept:
+                yield "intercepting imports", namespace
             return
         yield from (("secret", secret_id) for secret_id in alias.secrets)
         yield from (("bounds", host) for host in alias.remote_names if alias.inspects_requests)
+        if alias.intercept:
+            yield from [("interceptors",), ("interceptors", namespace), ("intercepts", alias.real_name)]
         for where in None, namespace:
             yield from (("host", pattern, where) for pattern in alias.real_names)
             yield from (("port", port.number, where) for port in alias.ports)
@@ -80,6 +84,19 @@ class Table:
     def any_passing(self, pattern: str) -> Alias | None:
         found = self._index.get(("host", pattern, None))
         return self._aliases[next(iter(found))] if found else None
+
+    def interceptors(self) -> list[Alias]:
+        """The aliases that say `intercept`, less imports."""
+        return self._find(("interceptors",))
+
+    def intercepting(self, host: str) -> list[Alias]:
+        """Likewise, of one host."""
+        return self._find(("intercepts", host))
+
+    def intercepted_for(self, namespace: str) -> list[tuple[str, Alias]]:
+        """Each host that the namespace asks to have intercepted, with its alias or import."""
+        asking = self._find(("interceptors", namespace)) + self._find(("intercepting imports", namespace))
+        return [(self.followed(alias).real_name, alias) for alias in asking if self.followed(alias).intercept]
 
     def claiming(self, port: int, namespace: str | None = None) -> list[Alias]:
         return self._find(("claim", port, namespace)) + self._imports_of(port, "claiming imports", namespace)

@@ -40,7 +40,7 @@ class Direct(NamedTuple):
 
 def direct(facts: Facts, scope: Scope, containers: Sequence[Mapping[str, Any]]) -> Direct:
     """The entries that matter most come first. No alias's real name is taken away from the ramp."""
-    aliased = _real_names(facts, scope)
+    aliased = _real_names(facts, scope) | {host for host, _ in facts.table.intercepted_for(scope.namespace)}
     taken = {name[at:] for name in aliased for at in range(len(name))}  # endings too, as for _TOP_LEVEL
     entries = [*_cluster(facts), *map(str, _ranges(facts, scope.namespace, aliased))]
     grpc_only = []

@@ -74,6 +74,8 @@ def find_route(facts: Facts, scope: Scope | None, name: str | None, port: int, w
     if alias_id := parse_long_name(name, table.domains):
         if alias := table.get(alias_id):
             return _through(facts, scope, alias, port, wire)
+    elif alias := _intercepting(facts, scope, name, port):
+        return _intercepted(facts, _through(facts, scope, alias, port, wire), alias)
     elif alias := _by_real_name(facts, scope, name, port):
         return _through(facts, scope, alias, port, wire, real_name=name)
     elif route := _unaliased(facts, scope, name, port):
@@ -91,6 +93,27 @@ def find_route(facts: Facts, scope: Scope | None, name: str | None, port: int, w
         cause = Reason(f"{name} passes only for other namespaces", "add, import or link an alias for it")
         return _through(facts, scope, alias, port, wire, real_name=name, cause=cause)
     raise Refusal(Result.UNKNOWN_ALIAS, f"no alias is named {quote(name)}")
+
+
+def _intercepting(facts: Facts, scope: Scope | None, name: str, port: int) -> Alias | None:
+    """Two aliases may have different keys for one host, so a caller of both must link one."""
+    table = facts.table
+    if not (found := table.intercepting(name)):
+        return None
+    if scope:
+        found = [alias for host, alias in table.intercepted_for(scope.namespace) if host == name]
+    on_port = [alias for alias in found if table.followed(alias).port(port)]
+    if not on_port:
+        return None if not found or _by_real_name(facts, scope, name, port) else found[0]
+    linked = [alias for alias in on_port if scope and alias.id in (scope.links or ())]
+    return _only(linked or on_port, Result.UNKNOWN_ALIAS, f"intercept {name}")
+
+
+def _intercepted(facts: Facts, route: Route, alias: Alias) -> Route:
+    if not (real_name := facts.real_name(alias)):
+        cause = f"{route.effective_alias.real_name} has no root yet"
+        raise Refusal(Result.NO_CERTIFICATE, cause, "the alias's status says why", alias=str(alias.id))
+    return replace(route, real_name=real_name, hosts=frozenset())
 
 
 def _unaliased(facts: Facts, scope: Scope | None, name: str, port: int) -> Route | None:
@@ -116,6 +139,8 @@ def withdrawn(facts: Facts, scope: Scope | None, route: Route) -> Reason | None:
     alias, effective = facts.table.get(route.alias), facts.table.get(route.effective_alias.id)
     if not alias or not effective:
         return Reason("the alias was deleted")
+    if route.real_name and facts.real_name(alias) != route.real_name:
+        return Reason(f"{route.real_name.host} is no longer intercepted under that root")
     if not (enforced(facts, alias) or enforced(facts, effective) or route.effective_alias.secrets):
         return None
     as_routed = replace(
@@ -245,6 +270,7 @@ def _forbidden_host(facts: Facts, route: Route) -> Reason | None:
 
 def _route(facts: Facts, alias: Alias, dialled: int, wire: Wire, real_name: str | None) -> Route:
     effective = facts.table.effective_alias(alias)
+    facts.check_listed(alias)
     credentials, client_cert, roots = (
         facts.credentials(effective),
         facts.client_cert(effective),

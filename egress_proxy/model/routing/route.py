@@ -8,6 +8,7 @@ from hashlib import blake2s
 
 from egress_proxy.model.aliases.alias import Alias, Mode, Protocol
 from egress_proxy.model.names import AliasId, join_host_port
+from egress_proxy.model.real_names import RealName
 from egress_proxy.model.results import Reason
 from egress_proxy.model.routing.target import Target
 from egress_proxy.model.secrets.credentials import Credentials, Pair
@@ -39,6 +40,7 @@ class Route:
     fallbacks: tuple[Target, ...] = ()  # and the hosts of `split`
     credentials: Credentials | None = None  # for HTTP
     login: Pair | None = field(default=None, repr=False)  # for PostgreSQL
+    real_name: RealName | None = None  # if the client dialled that, and so gets its leaf
     # These three are for the log and the metrics.
     label: str | None = field(init=False, compare=False)  # None for a host that has no alias
     mode: Mode = field(init=False, compare=False)

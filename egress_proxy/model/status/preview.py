@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from egress_proxy.model.aliases.alias import Alias
+from egress_proxy.model.aliases.alias import Alias, Mode
 from egress_proxy.model.facts import Facts, Inside, Kind
 from egress_proxy.model.names import AliasId
 from egress_proxy.model.status.readiness import readiness
@@ -17,7 +17,10 @@ def problem_alone(
     facts.reads_secrets = False
     facts.put(Kind.SERVICE, ramp, service)
     if (imported := facts.table.imported(alias)) and imported != ramp:
-        facts.put(Kind.SERVICE, imported, Alias(imported, target="remote.invalid", allow_namespaces=("*",)))
+        exported = Alias(imported, target="remote.invalid", allow_namespaces=("*",))
+        if alias.intercept or alias.inspects_requests:
+            exported = replace(exported, mode=Mode.REENCRYPT, intercept=alias.intercept)
+        facts.put(Kind.SERVICE, imported, exported)
     alias = replace(alias, remote_ca=None, stated=frozenset())
     facts.put(Kind.SERVICE, alias.id, alias)
     verdict = readiness(facts, alias, ramp if service else None)

@@ -7,6 +7,7 @@ from egress_proxy.model.aliases.alias import Alias, Mode, Port, Protocol
 from egress_proxy.model.aliases.settings import Settings
 from egress_proxy.model.facts import Facts, Inside
 from egress_proxy.model.names import LABEL, AliasId, fixed_address
+from egress_proxy.model.real_names import MAX_FOR_A_NAMESPACE, MAX_HOSTS
 from egress_proxy.model.results import Reason
 from egress_proxy.model.routing.access import captures, claimants, contenders, enforced, import_denial
 from egress_proxy.model.secrets.credentials import Auth
@@ -79,6 +80,12 @@ def readiness(facts: Facts, alias: Alias, ramp: AliasId | None = None, auth: Aut
     auth = auth or facts.auth(effective)
     if unusable := _unusable_ports(effective, auth, enforce):
         return Readiness("Unreadable", unusable)
+    if alias.intercept and facts.real_names and not facts.real_name(alias):
+        return Readiness(
+            "RootNotPublished",
+            f"{effective.real_name} has no root yet; there may be {MAX_HOSTS} in all, "
+            f"and {MAX_FOR_A_NAMESPACE} under a pattern for one namespace",
+        )
     for port in effective.ports:
         if conflict := _claim_conflict(facts, alias, port.number):
             return Readiness("ClaimConflict", f"{conflict}; give one of them another port, with a targetPort")
@@ -99,9 +106,25 @@ def readiness(facts: Facts, alias: Alias, ramp: AliasId | None = None, auth: Aut
         verdict = verdict.noting(
             f"a TLS client must call it as {effective.target}, unless the remote's certificate covers {own}"
         )
+    if alias.intercept:
+        verdict = verdict.noting(
+            f"Pods that were running before must restart to trust it as {effective.real_name}"
+        )
+        if rival := _rival(facts, alias):
+            verdict = verdict.noting(f"{rival.id} intercepts that too, so a Pod must link one of the two")
     if ramp and (missing := _missing_ports(effective, facts.inside[ramp])):
         verdict = verdict.noting(f"port {missing[0]} is reached only by CONNECT")
     return verdict
+
+
+def _rival(facts: Facts, alias: Alias) -> Alias | None:
+    table, ours = facts.table, facts.table.followed(alias)
+    for host, other in table.intercepted_for(alias.id.namespace):
+        theirs = table.followed(other)
+        shares_a_port = not ours.ports or any(theirs.port(port.number) for port in ours.ports)
+        if other.id != alias.id and host == ours.real_name and shares_a_port:
+            return other
+    return None
 
 
 def closed_address(facts: Facts, effective: Alias, host: str) -> Reason | None:
@@ -132,7 +155,8 @@ def takes_connect(alias: Alias, effective: Alias, ramp: Inside) -> bool:
     )
     fits_external_name = all(map(LABEL.fullmatch, alias.target.split(".")))
     by_real_name = alias.external_name == alias.target or not fits_external_name
-    return bool(ramp.connect_port) and effective.mode is Mode.PASSTHROUGH and by_real_name and proxied
+    answers_to_it = alias.intercept or (effective.mode is Mode.PASSTHROUGH and by_real_name)
+    return bool(ramp.connect_port) and answers_to_it and proxied
 
 
 def unexposed(alias: Alias, effective: Alias, ramp: Inside) -> Readiness | None:

@@ -102,6 +102,8 @@ class Walk:
             cure = "move the alias to another namespace, or rotate the CA for this cluster domain"
             cure = "restore the CA's Secret; see docs/operate/ca.md" if reason == "NoCA" else cure
             yield failed("status", Refusal(Result.NO_CERTIFICATE, message, cure))
+        if reason == "RootNotPublished" and route.real_name:
+            yield failed("status", Refusal(Result.CLIENT_REJECTED, message, "wait for the alias to be ready"))
         if cause := stale_client_cert(self._facts, effective):
             yield failed("secret", Refusal(Result.CONNECT_FAILED, *cause))
         elif effective.secrets & self._reports.unchecked and reason in ("BadAlias", "ClientCertExpired"):
@@ -136,7 +138,13 @@ class Walk:
             tell(step._replace(cure=self._alias_with_that_remote() or step.cure) if name == "alias" else step)
             return None
         label = route.label or "no alias, but the policy's otherHosts is report"
-        tell(Step("alias", True, f"{label}: {route.mode} to {route.target.host}"))
+        tell(
+            Step(
+                "alias",
+                True,
+                f"{label}: {route.mode} to {route.target.host}" + ", intercepted" * bool(route.real_name),
+            )
+        )
         if not route.target.tls and (other := self._alias_with_that_remote()):
             tell(Step("alias", None, other))
         ramp = self._facts.inside.get(question.ramp)
@@ -154,8 +162,9 @@ class Walk:
         for alias in sorted(facts.table, key=lambda each: each.id):
             exported = facts.table.followed(alias)
             has_it = exported.mode is Mode.REENCRYPT and normalise(question.name) in exported.remote_names
-            if has_it and not denial(facts, scope, alias):
-                return f"{alias.id} has that remote, and is called as {alias.id.long_names(())[0]}"
+            if has_it and not alias.intercept and not denial(facts, scope, alias):
+                name = alias.id.long_names(())[0]
+                return f"{alias.id} has that remote, and is called as {name} unless it has intercept"
         return None
 
     def _caller(self) -> Step:
@@ -214,7 +223,8 @@ class Walk:
         if route.mode is Mode.PASSTHROUGH or self._question.wire is not Wire.TLS:
             return Step("trust", None, "the client sees no certificate of ours")
         if not pod:
-            return Step("trust", None, "the client must trust our ca.crt")
+            roots = "ca.crt, or with --ca-dir real-names.crt" if route.real_name else "ca.crt"
+            return Step("trust", None, f"the client must trust our {roots}")
         ours = {
             volume["name"]
             for volume in pod["spec"].get("volumes", ())
@@ -229,7 +239,8 @@ class Walk:
         ]
         if len(without) < len(containers):
             but = f", but not in {', '.join(without)}" if without else ""
-            return Step("trust", True, f"the Pod mounts {TRUST}{but}")
+            since = "; it must have started since this name's root came" * bool(route.real_name)
+            return Step("trust", True, f"the Pod mounts {TRUST}{but}{since}")
         cure = "label the Pod egress-proxy/inject=true and recreate it, unless its image holds our root"
         if pod["metadata"].get("labels", {}).get("egress-proxy/inject") == "true":
             cure = "recreate the Pod: it has the label, but the webhook did not see it as it was made"

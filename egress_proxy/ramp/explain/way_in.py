@@ -98,7 +98,8 @@ async def dns_step(facts: Facts, question: Question, resolver: Resolver) -> Step
     if labelled:
         cure = "name the alias in the Pod's egress-proxy/links"
     links = (question.caller and question.caller.scope.links) or ()
-    if any(each.id in links for each in ([alias] if alias else table.passing(name, own))):
+    intercepting = [each for host, each in table.intercepted_for(own) if host == name]
+    if any(each.id in links for each in ([alias] if alias else intercepting + table.passing(name, own))):
         cure = _RECREATE + (
             "" if labelled else "; it or its namespace needs the label egress-proxy/inject=true"
         )

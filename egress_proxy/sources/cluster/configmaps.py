@@ -3,6 +3,9 @@
 from collections.abc import Callable
 from typing import TypeVar
 
+import msgspec
+
+from egress_proxy.model.real_names import RealNames
 from egress_proxy.sources.cluster.api import Api, Json
 from egress_proxy.sources.cluster.watch import Watch
 from egress_proxy.sources.mirror import Mirror
@@ -10,6 +13,7 @@ from egress_proxy.sources.mirror import Mirror
 V = TypeVar("V")
 
 _PAGE = 16  # each may hold a megabyte
+_REAL_NAMES = "egress-proxy/real-names"
 
 
 def config_maps(namespace: str | None = None) -> str:
@@ -34,3 +38,16 @@ def watch_config_maps(
         probe=config_maps(namespace or "default"),
         fieldSelector=f"metadata.name={name}",
     )
+
+
+def annotations_for(names: RealNames) -> dict[str, str]:
+    """How the controller tells the ramps, on their namespace's trust ConfigMap."""
+    return {_REAL_NAMES: msgspec.json.encode(names).decode()} if names.listed else {}
+
+
+def real_names_in(config_map: Json) -> RealNames | None:
+    try:
+        text = (config_map["metadata"].get("annotations") or {}).get(_REAL_NAMES, "[]")
+        return msgspec.json.decode(text, type=RealNames)
+    except msgspec.DecodeError:  # the controller mends it
+        return None

@@ -10,7 +10,7 @@ import trio
 
 from egress_proxy.certs.profiles import PrivateKey
 from egress_proxy.certs.requests import write_request
-from egress_proxy.model.names import AliasId
+from egress_proxy.model.real_names import Subject
 from egress_proxy.model.results import Refusal, Result
 from egress_proxy.sources.cluster.api import Api, ApiError, Json
 
@@ -40,13 +40,13 @@ def decided(request: Json) -> bool:
 class CsrIssuer:
     def __init__(self, api: Api) -> None:
         self._api = api
-        self._failures: dict[AliasId, tuple[float, str]] = {}
+        self._failures: dict[Subject, tuple[float, str]] = {}
         self._open: dict[str, str] = {}  # each request's name, and its alias's namespace
         self._abandoned: set[str] = set()  # those of them that nobody waits for
         self._turns = trio.CapacityLimiter(MAX_OPEN)
         self._turns_of = WeakValueDictionary[str, trio.CapacityLimiter]()
 
-    async def issue(self, alias: AliasId, key: PrivateKey) -> bytes:
+    async def issue(self, alias: Subject, key: PrivateKey) -> bytes:
         now = monotonic()
         self._failures = {each: failure for each, failure in self._failures.items() if failure[0] > now}
         if alias not in self._failures:
@@ -62,7 +62,7 @@ class CsrIssuer:
             self._failures[alias] = monotonic() + HOLD_OFF, cause
         raise Refusal(Result.NO_CERTIFICATE, self._failures[alias][1])
 
-    async def _ask(self, alias: AliasId, key: PrivateKey) -> Json:
+    async def _ask(self, alias: Subject, key: PrivateKey) -> Json:
         """A namespace's aliases queue among themselves first, so another's wait behind only a few."""
         own_turns = self._turns_of.setdefault(alias.namespace, trio.CapacityLimiter(MAX_OPEN_PER_NAMESPACE))
         async with own_turns, self._turns:

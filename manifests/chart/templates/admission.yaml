@@ -52,6 +52,7 @@ spec:
     - expression: >-
         object.metadata.name in {{ toJson $secrets }}
         && (request.operation == 'UPDATE' || object.type == 'kubernetes.io/tls')
+        || object.metadata.name == 'egress-proxy-real-names' && object.type == 'Opaque'
       reason: Forbidden
       message: the controller may write only its own Secrets
 

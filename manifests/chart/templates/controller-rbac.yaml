@@ -64,13 +64,18 @@ rules:
     resources: [secrets]
     resourceNames: [{{ include "egress-proxy.caSecret" . | quote }}]
     verbs: [get, list, watch, update]
+  # The roots of intercepted hosts. It needs this with none listed too, to withdraw the last.
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [egress-proxy-real-names]
+    verbs: [get, list, watch, update]
   {{- if $webhook }}
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [{{ include "egress-proxy.webhookSecret" . }}]
     verbs: [list, watch, update]
   {{- end }}
-  {{- if or $webhook (not .Values.ca.existingSecret) }}
+  {{- if or $webhook (not .Values.ca.existingSecret) (.Values.intercept | default dict).hosts }}
   - apiGroups: [""]
     resources: [secrets]
     verbs: [create]

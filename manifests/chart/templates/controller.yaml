@@ -38,6 +38,9 @@ spec:
             {{- if .Values.ca.existingSecret }}
             - --supplied-ca
             {{- end }}
+            {{- with (.Values.intercept | default dict).hosts }}
+            - {{ print "--intercept-hosts=" (join "," .) | quote }}
+            {{- end }}
             {{- with .Values.trust.namespaceSelector }}
             - {{ print "--trust-selector=" . | quote }}
             {{- end }}

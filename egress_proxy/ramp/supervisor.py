@@ -174,13 +174,16 @@ class Supervisor:
         for key in [key for key in self._retired if key[0].is_by_alias and key[1][0]]:
             if not self._facts.table.get(AliasId(*key[1][0].split("/"))):
                 del self._retired[key]
-        total = defaultdict(float, self._retired)
-        for batch in chain(*[worker.latest("samples") for worker in self._workers.values()]):
+        totals = defaultdict[tuple[str, ...], dict[Key, float]](dict)  # by first label, so an alias at a time
+        for batch in chain([dict(self._retired)], *[it.latest("samples") for it in self._workers.values()]):
             for key, value in batch.items():
-                total[key] = max(total[key], value) if key[0] is Metric.UNANSWERED else total[key] + value
+                total = totals[key[1][:1]]
+                before = total.get(key, 0)
+                total[key] = max(before, value) if key[0] is Metric.UNANSWERED else before + value
             await trio.lowlevel.checkpoint()
-        total[Metric.WORKERS, ()] = sum(worker.serving for worker in self._workers.values())
-        yield total
+        totals[()][Metric.WORKERS, ()] = sum(worker.serving for worker in self._workers.values())
+        while totals:
+            yield totals.popitem()[1]
 
     def _tell_all(self, *message: Any) -> None:
         for worker in self._workers.values():

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from ipaddress import ip_network
 
 import structlog
@@ -56,14 +57,20 @@ def load(stored: Files, names: RealNames, table: Table) -> HostCas:
     found = {}
     for host in sorted(host for host in stored if names.lists(host, table.domains)):
         try:
-            *below, root = certificates_in(stored, host)
-            key = key_in(stored, host)
-            if len(below) != 1 or not issued_by(below[0], root) or below[0].public_key() != key.public_key():
-                raise BadInput(f"{host} is not a key, its intermediate and their root")
-            found[host] = HostCa(host, root, Signer(below[0], key))
+            found[host] = _open(host, stored[host])
         except BadInput as error:
             log.error("a real name's root is damaged", cause=str(error), cure="restore it, or delete it")
     return found
+
+
+@lru_cache(MAX_HOSTS)
+def _open(host: str, content: bytes) -> HostCa:
+    """The same object while the file is the same, so that nothing made from it is made again."""
+    *below, root = certificates_in({host: content}, host)
+    key = key_in({host: content}, host)
+    if len(below) != 1 or not issued_by(below[0], root) or below[0].public_key() != key.public_key():
+        raise BadInput(f"{host} is not a key, its intermediate and their root")
+    return HostCa(host, root, Signer(below[0], key))
 
 
 def described(names: RealNames, cas: HostCas) -> RealNames:
@@ -97,5 +104,5 @@ def _needed(stored: Files, names: RealNames, table: Table) -> Iterator[str]:
     for host, namespace in sorted(asked, key=lambda each: (each[0] not in stored, each)):
         if host not in names.listed and names.lists(host, table.domains):
             held[namespace] += 1
-            if host in stored or held[namespace] <= MAX_FOR_A_NAMESPACE:
+            if held[namespace] <= MAX_FOR_A_NAMESPACE:
                 yield host

@@ -198,6 +198,16 @@ def test_no_namespace_takes_all_the_room_and_the_longest_hosts_fit_a_secret():
     assert sum(map(len, files.values())) < 1 << 20
 
 
+def test_a_namespace_cannot_hold_all_the_room_by_gathering_roots_in_turns():
+    names, table = RealNames(("*.remote.test",)), Table(["cluster.local"])
+    gathered = {f"h{number}.remote.test": b"stored" for number in range(MAX_HOSTS)}
+    for namespace, host in [*(("greedy", host) for host in gathered), ("shop", HOST)]:
+        key = AliasId(namespace, host.partition(".")[0])
+        table.put(key, Alias(key, target=host, mode=Mode.REENCRYPT, intercept=True))
+    files = real_names.to_store(gathered, names, table)
+    assert (HOST in files, len(files)) == (True, MAX_HOSTS)
+
+
 @pytest.mark.parametrize("name", [HOST, "other.remote.test", f"below.{HOST}", "pay.shop.svc"])
 def test_a_hosts_key_vouches_for_that_host_alone(lab, tmp_path, name):
     stored = real_names.new_file(HOST)

@@ -29,7 +29,7 @@ from egress_proxy.model.facts import Kind
 from egress_proxy.model.names import AliasId
 from egress_proxy.model.policy.policy import Policy
 from egress_proxy.model.results import BadInput
-from egress_proxy.model.routing.access import import_denial
+from egress_proxy.model.routing.access import intercepted
 from egress_proxy.report.http_server import admin_routes, serve_routes
 from egress_proxy.report.metrics import Metric, Samples
 from egress_proxy.sources.cluster.api import Api, ApiError
@@ -184,16 +184,18 @@ class Controller:
     # Real names.
 
     def _roots_changed(self, cas: HostCas) -> None:
-        names = described(self._real_names.names, cas)
+        """Any tenant can cause this, so only those who intercept are looked at again."""
+        names, facts = described(self._real_names.names, cas), self._reconciler.facts
         self._expiry.follow_real_names(cas)
         self._trust.follow_real_names(names)
-        self._reconciler.put(Kind.REAL_NAMES, None, names)
+        facts.put(Kind.REAL_NAMES, None, names)
+        for namespace in facts.table.intercepting_namespaces():
+            self._trust.queue.add(namespace)
+            self._reconciler.review_intercepting(namespace)
 
     def _policy_changed(self, kind: Kind, key: None, policy: Policy) -> None:
         self._reconciler.put(kind, key, policy)
-        self._interception_changed(
-            {alias.id.namespace for alias in self._reconciler.facts.table if alias.intercept}
-        )
+        self._interception_changed(self._reconciler.facts.table.intercepting_namespaces())
 
     def _interception_changed(self, namespaces: set[str]) -> None:
         self._real_names.refresh()
@@ -201,11 +203,8 @@ class Controller:
             self._trust.queue.add(namespace)
 
     def _host_cas_for(self, namespace: str) -> tuple[HostCa, ...]:
-        """An import that is not granted gets no root, which would tell of the other namespace's alias."""
-        facts, cas = self._reconciler.facts, self._real_names.cas
-        hosts = {
-            host for host, alias in facts.table.intercepted_for(namespace) if not import_denial(facts, alias)
-        }
+        cas = self._real_names.cas
+        hosts = {host for host, _ in intercepted(self._reconciler.facts, namespace)}
         return tuple(cas[host] for host in sorted(hosts & cas.keys()))
 
     def _is_trusted(self, namespace: str, host: str) -> bool:

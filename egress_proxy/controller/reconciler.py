@@ -106,13 +106,8 @@ class AliasReconciler:
 
     def review_intercepting(self, namespace: str) -> None:
         table = self.facts.table
-        namespaces = (
-            {alias.id.namespace for alias in table if alias.intercept}
-            if namespace == self.ramp.namespace
-            else [namespace]
-        )
-        for each in namespaces:
-            if asking := table.intercepted_for(each):
+        for each in table.intercepting_namespaces() if namespace == self.ramp.namespace else [namespace]:
+            if asking := table.asking_to_intercept(each):
                 self._review(alias.id for _, alias in asking)
 
     def _review_with_imports(self, alias_id: AliasId) -> None:

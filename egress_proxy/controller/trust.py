@@ -31,6 +31,7 @@ REFUSALS = (400, 403, 422)  # from RBAC, a quota, an admission webhook or a poli
 # Seconds until the next try. A starting API server refuses for a moment, and a managed namespace for ever.
 FIRST_PAUSE, LONGEST_PAUSE = 1.0, 1800.0
 KINDS = 16  # of content that are kept, at half a megabyte each; most namespaces share one
+_BEGIN = b"-----BEGIN"
 
 log = structlog.get_logger()
 
@@ -54,7 +55,8 @@ def _copy(config_map: Json) -> _Copy:
     data = data_of(config_map)
     whole = store and data.keys() == {ROOTS, BUNDLE} and data[BUNDLE].startswith(data[ROOTS] + "-----BEGIN")
     ours, *others = data.get(ROOTS, "").split(REAL_NAME)
-    our_files = frozenset(item for item in hashed.items() if b64decode(item[1]) in ours.encode())
+    blocks = {_BEGIN + each for each in ours.encode().split(_BEGIN)}  # a tenant may write a megabyte here
+    our_files = frozenset(item for item in hashed.items() if b64decode(item[1]) in blocks)
     return _Copy(
         hash((frozenset(data.items()), frozenset(hashed.items()), len(store))),
         MANAGED.items() <= labels.items(),
@@ -111,20 +113,17 @@ class TrustPublisher:
 
     def follow_real_names(self, names: RealNames) -> None:
         self._real_names = names
-        self._review_all()
+        self.queue.add(self._ramp_namespace)
 
     def publish(self, authority: Authority) -> None:
         self._contents = lru_cache(KINDS)(partial(_contents, authority))
-        self._review_all()
+        for namespace in (self._ramp_namespace, *self._selected.known):
+            self.queue.add(namespace)
 
     def _wanted(self, namespace: str) -> Json:
         told = annotations_for(self._real_names) if namespace == self._ramp_namespace else {}
         metadata = {"name": TRUST, "labels": MANAGED} | ({"annotations": told} if told else {})
         return {"metadata": metadata, **self._contents(self.host_cas_for(namespace))}
-
-    def _review_all(self) -> None:
-        for namespace in (self._ramp_namespace, *self._selected.known):
-            self.queue.add(namespace)
 
     @property
     def published_before(self) -> bool:

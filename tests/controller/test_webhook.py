@@ -34,6 +34,10 @@ def address(lab, cluster):
         reencrypt("app/pay", None, RAMP, target="remote.test"),
         reencrypt("app/my-api", {80: 80, 443: 443}),
         service("app/vault", None, RAMP, target="vault.remote.test", also_hosts="a.test, *.b.test"),
+        reencrypt("app/fixed", None, RAMP, target="fixed.remote.test", intercept="true"),
+        reencrypt(
+            "billing/fixed", None, RAMP, target="fixed.remote.test", intercept="true", allow_namespaces="app"
+        ),
         service("app/typo", None, RAMP, target="remote.test", mode="reencrpyt"),
         service("app/plain", {80: 8080}, RAMP, target="plain.remote.test"),
         service("app/numeric", {443: 443}, RAMP, target="192.0.2.1"),
@@ -45,7 +49,7 @@ def address(lab, cluster):
         reencrypt("billing/private", {80: 80}, RAMP, target="remote.test"),
     ):
         cluster.create(manifest)
-    lab.control(cluster, "--external-webhook")
+    lab.control(cluster, "--external-webhook", "--intercept-hosts=fixed.remote.test")
     return lab.admit(cluster, CA).wait_for_event("webhook listening")["address"]
 
 
@@ -135,6 +139,8 @@ def test_a_second_injection_changes_nothing(admit):
         ("*", []),
         ("my-api", [f"my-api.app.{DOMAIN}", "my-api.app.svc", "my-api.app", "my-api"]),
         ("vault", ["vault.remote.test", "a.test"]),
+        ("fixed", ["fixed.remote.test"]),
+        ("billing/fixed", []),  # only an import can ask for that
     ],
 )
 def test_host_aliases_cover_the_exact_names_that_would_miss_the_ramp(cluster, admit, link, names):

@@ -51,7 +51,7 @@ class Table:
             if alias.claim_ports:
                 yield "claiming imports", namespace
             if alias.intercept:
-                yield "intercepting imports", namespace
+                yield from [("intercepting imports",), ("intercepting imports", namespace)]
             return
         yield from (("secret", secret_id) for secret_id in alias.secrets)
         yield from (("bounds", host) for host in alias.remote_names if alias.inspects_requests)
@@ -93,7 +93,11 @@ class Table:
         """Likewise, of one host."""
         return self._find(("intercepts", host))
 
-    def intercepted_for(self, namespace: str) -> list[tuple[str, Alias]]:
+    def intercepting_namespaces(self) -> set[str]:
+        keys = ("interceptors",), ("intercepting imports",)
+        return {alias_id.namespace for key in keys for alias_id in self._index.get(key, ())}
+
+    def asking_to_intercept(self, namespace: str) -> list[tuple[str, Alias]]:
         """Each host that the namespace asks to have intercepted, with its alias or import."""
         asking = self._find(("interceptors", namespace)) + self._find(("intercepting imports", namespace))
         return [(self.followed(alias).real_name, alias) for alias in asking if self.followed(alias).intercept]

@@ -16,6 +16,7 @@ from egress_proxy.model.callers import Scope
 from egress_proxy.model.facts import Facts
 from egress_proxy.model.names import AliasId, is_address
 from egress_proxy.model.policy.guard import Range
+from egress_proxy.model.routing.access import intercepted
 
 API_SERVER = AliasId("default", "kubernetes")
 MAX_LENGTH = 8192  # bytes; each container holds the list three times
@@ -40,7 +41,7 @@ class Direct(NamedTuple):
 
 def direct(facts: Facts, scope: Scope, containers: Sequence[Mapping[str, Any]]) -> Direct:
     """The entries that matter most come first. No alias's real name is taken away from the ramp."""
-    aliased = _real_names(facts, scope) | {host for host, _ in facts.table.intercepted_for(scope.namespace)}
+    aliased = _real_names(facts, scope) | {host for host, _ in intercepted(facts, scope.namespace)}
     taken = {name[at:] for name in aliased for at in range(len(name))}  # endings too, as for _TOP_LEVEL
     entries = [*_cluster(facts), *map(str, _ranges(facts, scope.namespace, aliased))]
     grpc_only = []

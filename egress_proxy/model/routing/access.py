@@ -41,6 +41,19 @@ def import_denial(facts: Facts, alias: Alias) -> Reason | None:
     return _consent(facts, effective, alias.id.namespace) if effective else None
 
 
+def intercepted(facts: Facts, namespace: str) -> list[tuple[str, Alias]]:
+    """Each host that is intercepted for the namespace, with its alias or import.
+
+    An import that is not granted has none, or it would tell of another namespace's remote.
+    One that states a `server-name` has no other, whatever the exported alias is changed to.
+    """
+    return [
+        (host, alias)
+        for host, alias in facts.table.asking_to_intercept(namespace)
+        if (alias.server_name or host) == host and not import_denial(facts, alias)
+    ]
+
+
 def claimants(facts: Facts, port: int, namespace: str | None) -> list[Alias]:
     """An import that is not granted claims nothing."""
     return [alias for alias in facts.table.claiming(port, namespace) if _granted(facts, alias)]

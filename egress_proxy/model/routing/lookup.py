@@ -9,7 +9,7 @@ from egress_proxy.model.callers import Scope
 from egress_proxy.model.facts import Facts, takes_login
 from egress_proxy.model.names import AliasId, is_host_name, normalise, parse_long_name, patterns_for, quote
 from egress_proxy.model.results import Reason, Refusal, Result
-from egress_proxy.model.routing.access import claimants, contenders, denial, enforced
+from egress_proxy.model.routing.access import claimants, contenders, denial, enforced, intercepted
 from egress_proxy.model.routing.other_hosts import other_host
 from egress_proxy.model.routing.route import WEB_PORTS, Route, Wire
 from egress_proxy.model.routing.target import Target
@@ -101,7 +101,7 @@ def _intercepting(facts: Facts, scope: Scope | None, name: str, port: int) -> Al
     if not (found := table.intercepting(name)):
         return None
     if scope:
-        found = [alias for host, alias in table.intercepted_for(scope.namespace) if host == name]
+        found = [alias for host, alias in intercepted(facts, scope.namespace) if host == name]
     on_port = [alias for alias in found if table.followed(alias).port(port)]
     if not on_port:
         return None if not found or _by_real_name(facts, scope, name, port) else found[0]

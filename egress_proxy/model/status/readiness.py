@@ -9,7 +9,14 @@ from egress_proxy.model.facts import Facts, Inside
 from egress_proxy.model.names import LABEL, AliasId, fixed_address
 from egress_proxy.model.real_names import MAX_FOR_A_NAMESPACE, MAX_HOSTS
 from egress_proxy.model.results import Reason
-from egress_proxy.model.routing.access import captures, claimants, contenders, enforced, import_denial
+from egress_proxy.model.routing.access import (
+    captures,
+    claimants,
+    contenders,
+    enforced,
+    import_denial,
+    intercepted,
+)
 from egress_proxy.model.secrets.credentials import Auth
 from egress_proxy.model.status.secret_states import stale_client_cert
 
@@ -83,8 +90,8 @@ def readiness(facts: Facts, alias: Alias, ramp: AliasId | None = None, auth: Aut
     if alias.intercept and facts.real_names and not facts.real_name(alias):
         return Readiness(
             "RootNotPublished",
-            f"{effective.real_name} has no root yet; there may be {MAX_HOSTS} in all, "
-            f"and {MAX_FOR_A_NAMESPACE} under a pattern for one namespace",
+            f"{effective.real_name} has no root yet; if this lasts, its stored one is damaged, or there are "
+            f"{MAX_HOSTS} already, or {MAX_FOR_A_NAMESPACE} under a pattern for its namespace",
         )
     for port in effective.ports:
         if conflict := _claim_conflict(facts, alias, port.number):
@@ -119,7 +126,7 @@ def readiness(facts: Facts, alias: Alias, ramp: AliasId | None = None, auth: Aut
 
 def _rival(facts: Facts, alias: Alias) -> Alias | None:
     table, ours = facts.table, facts.table.followed(alias)
-    for host, other in table.intercepted_for(alias.id.namespace):
+    for host, other in intercepted(facts, alias.id.namespace):
         theirs = table.followed(other)
         shares_a_port = not ours.ports or any(theirs.port(port.number) for port in ours.ports)
         if other.id != alias.id and host == ours.real_name and shares_a_port:

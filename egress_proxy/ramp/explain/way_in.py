@@ -8,6 +8,7 @@ from egress_proxy.connection.upstream.resolve import Resolver
 from egress_proxy.model.facts import Facts
 from egress_proxy.model.names import parse_long_name
 from egress_proxy.model.results import Refusal, Result
+from egress_proxy.model.routing.access import intercepted
 from egress_proxy.model.status.steering import NDOTS, autopath_probe, first_question, leads_to
 from egress_proxy.ramp.explain.steps import Question, Step, doubt
 
@@ -98,7 +99,7 @@ async def dns_step(facts: Facts, question: Question, resolver: Resolver) -> Step
     if labelled:
         cure = "name the alias in the Pod's egress-proxy/links"
     links = (question.caller and question.caller.scope.links) or ()
-    intercepting = [each for host, each in table.intercepted_for(own) if host == name]
+    intercepting = [each for host, each in intercepted(facts, own) if host == name]
     if any(each.id in links for each in ([alias] if alias else intercepting + table.passing(name, own))):
         cure = _RECREATE + (
             "" if labelled else "; it or its namespace needs the label egress-proxy/inject=true"

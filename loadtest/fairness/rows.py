@@ -50,6 +50,7 @@ def _in_all(_: int, peak: int) -> Figure:
 
 
 _OVER_LIMIT = 'connections_total{alias="load/passthrough",mode="passthrough",result="over_limit"}'
+_FROM_THE_REMOTE = 'bytes_total{alias="load/reencrypt",direction="down"}'  # 200 or more in each handshake
 ROWS = {
     "streams": Row(
         "8 HTTP/2 connections of 100 streams, with varying paths", _streams, "requests_total", 5000
@@ -59,7 +60,7 @@ ROWS = {
         "`wrk -c200`, with a new connection for each request", _reconnects, "connections_total", 1000
     ),
     "hellos": Row(
-        "2,000 `reencrypt` hellos at once", _crowd("hellos", 2000), "remote_connections_total", 2000, grace=10
+        "2,000 `reencrypt` hellos at once", _crowd("hellos", 2000), _FROM_THE_REMOTE, 2000 * 200, grace=10
     ),
     "names": Row(
         "1,000 names under a wildcard, with DNS silent", _crowd("names", 1000), "open_connections", 1000

@@ -39,7 +39,7 @@ WRONG = {
     "unknown annotation": TYPO,
     "bad value": good("desk/new", mode="reencrpyt"),
     "needs reencrypt": good("desk/new", mode="passthrough", credentials="token"),
-    "import with bounds": importing("desk/new", "later.desk", rate_limit="1/s"),
+    "import with a timeout": importing("desk/new", "later.desk", timeout="1s"),
     "imports itself": importing("desk/new", "new.desk"),
     "no target": service("desk/new", None, RAMP),
     "label": with_keys(service("desk/new"), "labels", {"egress-proxy/mode": "reencrypt"}),

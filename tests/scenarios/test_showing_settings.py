@@ -46,11 +46,10 @@ def test_check(aliases, policy):
     ]
 
 
-def test_an_import_cannot_have_bounds_of_its_own(aliases, tmp_path):
+def test_an_imports_own_bounds_are_shown(aliases, tmp_path):
     narrower = service("ops/pay", None, "pay.shop.svc.cluster.local", allow_requests="GET /v1/1")
     result = run("check", aliases, write_manifests(tmp_path / "import.yaml", narrower))
-    assert result.returncode == 1
-    assert "ops/pay: an import takes egress-proxy/allow-requests" in result.stdout
+    assert "the import's allow-requests: GET /v1/1" in result.stdout
 
 
 def test_aliases(aliases, policy):
@@ -95,7 +94,7 @@ def test_explain_under_report(explain, tmp_path):
 
 
 def test_explain_refuses_tls_that_the_ramp_would_not_open(explain):
-    assert "To mend: send HTTP; for TLS, set egress-proxy/mode" in explain("plain.bank.svc").stdout
+    assert "To mend: send HTTP; TLS is read only with egress-proxy/mode" in explain("plain.bank.svc").stdout
 
 
 @pytest.mark.parametrize("flag", ["--path=v1", "--method=G T"])

@@ -26,6 +26,12 @@ class Http1Screen:
                     at = self._screen(body, data, start, at, out)
                 else:
                     out.append(bytes(framing.feed(data[start:at])))
+                    rest = len(data) - at  # usually the whole body, and then nothing is held back
+                    if rest and rest == framing.body and (body := self.body) and body.is_plain(rest):
+                        body.check(whole := data[at:])
+                        framing.feed(whole)
+                        self.unread = b""
+                        return b"".join(out) + whole
                 work += self.body.work if self.body else 0
         except Refusal as refusal:
             framing.fail(refusal)

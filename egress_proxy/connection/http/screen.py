@@ -31,6 +31,7 @@ class Keys:
             if not any(shorter in value for shorter in self._names):
                 self._names[value] = spelt[value]
         self.count = len(self._names)
+        self.most = TURN // (self.count + INFLATING)  # bytes that one step searches
         self.longest = max(map(len, self._names), default=1)
 
     def check(self, text: bytes, status: int) -> None:
@@ -68,16 +69,20 @@ def _overlap(text: bytes, value: bytes, least: int) -> int:
 class BodyScreen:
     """One response's body. Bytes come out as they went in, but a tail that could begin a key comes late."""
 
+    _inflater: "zlib._Decompress | None" = None
+    _recent = b""  # the end of what the client will read
+    _held_text = held_bytes = 0
+    work = 0  # of its latest step
+
     def __init__(self, keys: Keys, status: int, codings: bytes, may_pause_anywhere: bool) -> None:
         """Binary messages end on any byte. To hold back a letter or two of one could stall a dialogue."""
         self._keys, self._status, self._least = keys, status, LEAD if may_pause_anywhere else 1
         self._codings = _CODINGS(codings) if codings and keys.count else []
-        self._most = TURN // (keys.count + INFLATING)
-        self._inflater: zlib._Decompress | None = None
-        self._recent = b""  # the end of what the client will read
         self._held: deque[tuple[bytes, int]] = deque()  # pieces, each with the size of what it reads as
-        self._held_text = self.held_bytes = 0
-        self.work = 0  # of its latest step
+
+    def is_plain(self, size: int) -> bool:
+        """Whether `check` will do for a whole body of that size."""
+        return not self._codings and size <= self._keys.most
 
     def feed(self, data: bytes, at: int, end: int, last: bool) -> tuple[int, bytes]:
         """Takes a bounded step into `data[at:end]`. Returns how far it got, and what may go. Raises Refusal.
@@ -87,7 +92,7 @@ class BodyScreen:
         if self._codings:
             piece, text = self._inflate(data[at : min(end, at + SLICE)])
         else:
-            piece = text = data[at : min(end, at + self._most)]
+            piece = text = data[at : min(end, at + self._keys.most)]
         keys, seen = self._keys, self._recent + text
         keys.check(seen, self._status)
         self.work = (len(seen) + CALL) * (keys.count + INFLATING * (text is not piece))
@@ -150,7 +155,7 @@ class BodyScreen:
             self._inflater = zlib.decompressobj(zlib.MAX_WBITS | 32 if wrapped else -zlib.MAX_WBITS)
         inflater = self._inflater
         try:
-            text = inflater.decompress(data, self._most)
+            text = inflater.decompress(data, self._keys.most)
             unread = len(inflater.unused_data if inflater.eof else inflater.unconsumed_tail)
             text += b"" if inflater.eof else inflater.decompress(b"")  # what it has read and not yet written
         except zlib.error:

@@ -12,11 +12,11 @@ Change = Callable[[bytes, bytes], bytes | None]  # a lower-case name and its val
 # HTTP/1's parser notes these in its one pass. Editing a field costs a search, so look here first.
 NOTED_IN_REQUESTS = frozenset(
     b"content-length transfer-encoding upgrade expect connection authorization cookie"
-    b" origin referer destination".split()
+    b" origin referer destination proxy-connection".split()
 )
 NOTED_IN_RESPONSES = frozenset(
     b"content-length transfer-encoding location set-cookie link content-location operation-location refresh"
-    b" azure-asyncoperation access-control-allow-origin www-authenticate alt-svc".split()
+    b" azure-asyncoperation access-control-allow-origin www-authenticate alt-svc content-encoding".split()
 )
 HTTPS_URL = b":https"  # noted in an HTTP/1 request whose target was such a URL, as a proxy is sent
 

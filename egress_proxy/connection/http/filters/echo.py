@@ -21,16 +21,19 @@ class Echo(Filter):
         self._pass_cookies = pass_cookies
 
     def on_request(self, exchange: Exchange) -> None:
-        exchange.request.edit(_OFFERS, _readable)
+        if exchange.request.has(_OFFERS):
+            exchange.request.edit(_OFFERS, _readable)
 
     def on_response(self, exchange: Exchange, response: Response) -> None:
         if not exchange.keys:
             return
-        if b"set-cookie" in response.noted and not self._pass_cookies:
+        noted = response.noted
+        if b"set-cookie" in noted and not self._pass_cookies:
             response.edit(_SET_COOKIE, lambda *_: None)  # a session is as good as the key
         tunnel = response.status == 101 or exchange.request.method == b"CONNECT"
-        binary = tunnel or (b"content-length" not in response.noted and _BINARY(response.values(_TYPE)))
-        exchange.screen = BodyScreen(exchange.keys, response.status, response.values(_CODINGS), bool(binary))
+        binary = tunnel or (b"content-length" not in noted and _BINARY(response.values(_TYPE)))
+        codings = b"" if _CODINGS.isdisjoint(noted) else response.values(_CODINGS)
+        exchange.screen = BodyScreen(exchange.keys, response.status, codings, bool(binary))
         exchange.screen.check(response.text)
 
 

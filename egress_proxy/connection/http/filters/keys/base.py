@@ -30,8 +30,10 @@ class KeyFilter(Filter):
 
 
 def set_fields(exchange: Exchange, fields: FixedFields) -> None:
-    exchange.request.edit(_HOP_BY_HOP, partial(_spare, fields))
-    exchange.request.set(fields)
+    request = exchange.request
+    if not _HOP_BY_HOP.isdisjoint(request.noted):
+        request.edit(_HOP_BY_HOP, partial(_spare, fields))
+    request.set(fields)
     exchange.credentials = fields
 
 

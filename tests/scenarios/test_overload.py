@@ -223,7 +223,9 @@ def test_what_one_tenant_left_in_the_caches_keeps_nobody_out(lab, count, client_
     else:
         many = [reencrypt(f"shop/{name}", ports) for name in names]
     policy, site = write_manifests(lab.folder / "callers.yaml", CALLERS), reencrypt("bank/site", ports)
-    with lab.serve(site, *many, flags=[f"--policy={policy}", "--memory-limit=72Mi"]) as proxy:
+    with lab.serve(site, *many) as idle:
+        limit = int(idle.metric("memory_bytes")) + (14 << 20)  # less than 500 leaves take
+    with lab.serve(site, *many, flags=[f"--policy={policy}", f"--memory-limit={limit >> 20}Mi"]) as proxy:
         context = tls_context(roots(proxy))
 
         def leaf(name, namespace):
@@ -237,5 +239,6 @@ def test_what_one_tenant_left_in_the_caches_keeps_nobody_out(lab, count, client_
             leaf(name, "shop")
         assert leaf("site", "bank") == first
         assert proxy.metric("overload_total") == 0
+        assert client_certs or proxy.metric("leaves") < count
         write_manifests(proxy.folder / "aliases.yaml", site)
         wait_for(lambda: proxy.metric("leaves") == 1, "the deleted aliases' leaves to go")

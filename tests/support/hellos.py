@@ -8,7 +8,9 @@ from contextlib import suppress
 
 def client_hello(name):
     outgoing = ssl.MemoryBIO()
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).wrap_bio(ssl.MemoryBIO(), outgoing, server_hostname=name)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = name is not None
+    tls = context.wrap_bio(ssl.MemoryBIO(), outgoing, server_hostname=name)
     with suppress(ssl.SSLWantReadError):
         tls.do_handshake()
     return outgoing.read()

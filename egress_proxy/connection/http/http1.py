@@ -195,11 +195,11 @@ class Http1(Session[Http1Exchange]):
         if self._remote and (self._remote.lost or self._remote.upstream.target != exchange.target):
             self._let_go(self._remote)
         if not self._remote:
-            self._find_remote(
-                exchange, exchange.chain.destination.pooled and not exchange.sent and exchange.repeatable
-            )
-        if not (remote := self._remote):
-            return
+            may_be_used = exchange.chain.destination.pooled and not exchange.sent and exchange.repeatable
+            if not self._find_remote(exchange, may_be_used):
+                return
+        remote = self._remote
+        assert remote
         self._current, self._ready_for = None, exchange.target
         if exchange.chain.screens:
             remote.start_screening()

@@ -149,7 +149,10 @@ class Session(Rewriter, Generic[E]):
         self._advance(exchange, Retry() if outdated else reply)
 
     def _find_remote(self, exchange: E, may_be_used: bool = False) -> Upstream | None:
-        """One that the pool has at hand. Otherwise the request is advanced again when a dial has ended."""
+        """One that the pool has at hand. Otherwise the request is advanced again when a dial has ended.
+
+        A dial that never has to wait ends before this returns, so after None the caller does no more.
+        """
         where, target = exchange.chain.destination, exchange.target
         if self.unreachable and self.record.requests == 1:
             self._reply(exchange, self.unreachable)

@@ -234,3 +234,17 @@ def test_location_and_cookie(route, field, mapped):
     http, response = rewriter(**route), b"HTTP/1.1 302 Found\r\n%s\r\nContent-Length: 0\r\n\r\n"
     http.up(GET.replace(ALIAS, ALIAS + b":8"))
     assert http.down(response % field) == response % (mapped or field)
+
+
+@pytest.mark.parametrize("message", [GET, get_with(b"Content-Length: 2") + b"ab"], ids=["no body", "a body"])
+def test_a_request_leaves_once_though_its_dial_never_has_to_wait(message):
+    """On a busy machine a near remote can have answered at every step of the handshake."""
+    http = rewriter()
+    pool = http.session._pool
+    dial, pool.take = pool.take, lambda *_: None
+
+    async def obtain(where, who, *rest):
+        return dial(where, who, rest[-1], False)
+
+    pool.obtain = obtain
+    assert http.up(message) == message.replace(ALIAS, REMOTE)

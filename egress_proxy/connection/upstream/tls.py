@@ -1,6 +1,7 @@
 """The handshake with the remote, and what is remembered from one to the next."""
 
 import ssl
+import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from time import monotonic
@@ -22,6 +23,9 @@ REVERIFY = 300.0
 NO_SESSIONS = 3600.0  # seconds without offering one to a remote that failed on it; it may have been mended
 # A key_share extension that holds an X25519 key, and the length of a ServerHello that can hold it.
 _X25519_SHARE, _SERVER_HELLO = bytes.fromhex("00330024001d0020"), 140
+# Older Pythons lose some 6 KiB at each read of `session` (CPython gh-116810), so there one is kept while it
+# resumes, and replaced only this often between two full checks.
+_READING_LEAKS, MAX_READS = sys.version_info < (3, 13, 1), 3
 _ALERT = 7  # bytes in a record that holds one
 
 
@@ -45,6 +49,7 @@ class _Known:
     x25519: bool = False  # it chose that from our whole offer, so it is offered only that
     session: ssl.SSLSession | None = None
     no_sessions_until: float = 0.0
+    reads: int = 0  # of a session, since the last full check
 
 
 class ContextKey(NamedTuple):
@@ -145,7 +150,7 @@ class RemoteTls:
     def _learn(self, target: Target, known: _Known, x25519: bool, after_failure: bool) -> float:
         if after_failure and known.session and x25519 == known.x25519:  # so it was not the curve
             known.no_sessions_until = monotonic() + NO_SESSIONS
-        known.until, known.x25519, known.session = monotonic() + REVERIFY, x25519, None
+        known.until, known.x25519, known.session, known.reads = monotonic() + REVERIFY, x25519, None, 0
         self._known.pop(target, None)
         if len(self._known) >= MAX_SESSIONS:
             self.drop_session(next(iter(self._known)))
@@ -164,6 +169,10 @@ class RemoteTls:
             and not tls.error
             and known.no_sessions_until < monotonic()
         ):
+            if _READING_LEAKS:
+                if tls.ssl_object.session_reused or known.reads >= MAX_READS:
+                    return
+                known.reads += 1
             known.session = tls.ssl_object.session
 
 

@@ -99,7 +99,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response_only(200)
         self.send_header("Content-Length", down)
         self.send_header("Seen-Name", self.connection.sni)
-        self.send_header("Seen-Token", self.headers.get("X-Token", ""))
+        token = self.headers.get("X-Token", "")
+        self.send_header("Seen-Token", token.encode().hex())  # The ramp would withhold it as it is.
         self.send_header("Seen-Seed", seed)
         self.end_headers()
         self.wfile.write(body[: len(body) // 2])

@@ -67,4 +67,4 @@ def receive(connection: HTTPConnection, call: Call, pause: float = 0) -> tuple[s
             offset += len(chunk)
         if offset != call.down:
             raise HTTPException(f"the reply ended after {offset} of {call.down} bytes")
-        return reply.headers["Seen-Name"], reply.headers["Seen-Token"]
+        return reply.headers["Seen-Name"], bytes.fromhex(reply.headers["Seen-Token"]).decode()

@@ -22,6 +22,7 @@ settings.load_profile("quick")
 TOGETHER = {
     "api_server": (
         "controller/test_cluster_dns.py",
+        "controller/test_several_ramps.py",
         "monitoring/test_queries.py",
         "scenarios/test_api_server.py",
         "scenarios/test_check.py::test_kubectl",

@@ -40,6 +40,7 @@ EVERYTHING = {
     "clusterDomain": ["corp.test", "old.test"],
     "policy": {"allowHosts": ["*.example.com", "192.0.2.1"], "allowRanges": ["10.20.0.0/16", "fd00::/8"]},
     "ramp": {"autoscaling": {"enabled": True}, "nodeSelector": {"ramp": True, "rack": 7}},
+    "extraRamps": {"pay": {"nodeSelector": {"pay": True}}},
     "trust": {"namespaceSelector": "team in (a, b), !legacy"},
     "dns": {"enabled": True},
     "connect": {"enabled": True},

@@ -9,14 +9,16 @@ from egress_proxy.cli.table import as_table
 from egress_proxy.model.aliases.alias import Alias
 from egress_proxy.model.aliases.settings import Settings
 from egress_proxy.model.facts import Facts
-from egress_proxy.model.names import AliasId
+from egress_proxy.model.ramps import DEFAULT_RAMP, Ramps
 from egress_proxy.model.routing.access import enforced
 from egress_proxy.model.status.condition import NOT_CHECKED
 from egress_proxy.model.status.readiness import readiness
-from egress_proxy.model.status.steering import leads_to
+from egress_proxy.model.status.steering import points_at_its_ramp
 from egress_proxy.sources.cluster.api import Api
 from egress_proxy.sources.feeds import snapshot
 from egress_proxy.sources.reports import Reports, read_reports
+
+_PLAIN_TO_SEE = "PortNotExposed", "ClaimConflict", "NoRamp"  # a missing policy never causes these
 
 
 @click.command()
@@ -41,20 +43,20 @@ def aliases(
     """List the aliases, their ports, callers and settings, and say why any is not ready."""
     options.need_one_source(aliases, kubeconfig)
     api = None if aliases else Api(kubeconfig)
-    facts = snapshot(Facts(domains, has_pods=not aliases), aliases, api, policy, ramp_namespace)
+    facts = Facts(domains, has_pods=not aliases, ramps=Ramps(ramp_namespace, ramp_service))
+    snapshot(facts, aliases, api, policy)
     if not api:
         facts.assume_listed(options.listed_hosts(intercept_hosts, domains))
-    reports = read_reports(api, facts, ramp_namespace) if api else None
-    ramp = AliasId(ramp_namespace, ramp_service)
+    reports = read_reports(api, facts) if api else None
     rows = [
-        _row(facts, alias, reports, *_verdict(facts, alias, reports, ramp, bool(policy)))
+        _row(facts, alias, reports, *_verdict(facts, alias, reports, bool(policy)))
         for alias in sorted(facts.table, key=lambda alias: alias.id)
     ]
     click.echo(json.dumps(rows, indent=2) if output == "json" else _columns(rows))
 
 
 def _verdict(
-    facts: Facts, alias: Alias, reports: Reports | None, ramp: AliasId, has_policy: bool
+    facts: Facts, alias: Alias, reports: Reports | None, has_policy: bool
 ) -> tuple[bool | None, str]:
     """Whether it is ready, or None if that cannot be told; and why. The controller knows more than we do."""
     own = readiness(facts, alias)
@@ -68,15 +70,15 @@ def _verdict(
             "it has not opted in, so nothing leads it to the ramp; give it an egress-proxy/ annotation, "
             "or its namespace the label egress-proxy/steer=true"
         )
-    installed = ramp in facts.inside
-    if not (verdict := condition or (readiness(facts, alias, ramp) if installed else own)).ready:
+    installed = bool(facts.service_of(DEFAULT_RAMP))
+    if not (verdict := condition or readiness(facts, alias, installed)).ready:
         return False, verdict.message
-    # A condition goes stale while the controller is away. These faults do not depend on the policy.
-    if installed and (now := readiness(facts, alias, ramp)).reason in ("PortNotExposed", "ClaimConflict"):
+    # A condition goes stale while the controller is away.
+    if installed and (now := readiness(facts, alias, installed)).reason in _PLAIN_TO_SEE:
         return False, now.message
     if reports.doubts_secrets(facts.table.effective_alias(alias)):
         return None, f"{NOT_CHECKED}; run this in a ramp"
-    if not condition and installed and not leads_to(alias, ramp, facts.table.domains):
+    if not condition and installed and not points_at_its_ramp(facts, alias):
         return None, "the controller has not said whether DNS leads it to the ramp"
     return True, verdict.message
 
@@ -100,6 +102,7 @@ def _row(
         "alias": str(alias.id),
         "remote": effective.target or None,
         "mode": effective.mode,
+        "ramp": facts.ramp_of(alias),
         "ready": ready,
         "problem": None if ready else message,
         "message": message,
@@ -120,7 +123,8 @@ def _columns(rows: list[dict[str, Any]]) -> str:
         line = [row["alias"], row["remote"] or "-", row["mode"]]
         if row["ready"]:
             ports = ",".join(":".join(map(str, dict.fromkeys(port.values()))) for port in row["ports"])
-            settings = str(Settings(row))
+            ramp = [f"ramp: {row['ramp']}"] * (row["ramp"] != DEFAULT_RAMP)
+            settings = "; ".join(filter(None, [*ramp, str(Settings(row))]))
             lines.append([*line, "yes", ports or "any", ",".join(row["callers"]), settings])
         else:
             lines.append([*line, f"{'unknown' if row['ready'] is None else 'no'}: {row['problem']}"])

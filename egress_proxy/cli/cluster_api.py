@@ -5,7 +5,8 @@ import trio
 
 from egress_proxy.cli import options
 from egress_proxy.controller.cluster_api_main import keep_aliases
-from egress_proxy.model.names import AliasId, Endpoint
+from egress_proxy.model.names import Endpoint
+from egress_proxy.model.ramps import Ramps
 from egress_proxy.report.diagnostics import diagnostics
 
 
@@ -24,6 +25,5 @@ def cluster_api(
     nor the controller may create aliases, so this runs apart. The Helm chart's clusterAPI.enabled starts it.
     """
     options.need_cluster(kubeconfig)
-    ramp_name = AliasId(ramp_namespace, ramp_service).long_names(domains)[-1]
     with diagnostics():
-        trio.run(keep_aliases, kubeconfig, admin, ramp_name)
+        trio.run(keep_aliases, kubeconfig, admin, Ramps(ramp_namespace, ramp_service), domains)

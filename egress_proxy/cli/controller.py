@@ -22,7 +22,7 @@ from egress_proxy.report.diagnostics import diagnostics
 @options.intercept_hosts(help="Hosts and *. patterns that an alias may intercept. Repeats.")
 @options.ramp_namespace
 @options.ramp_service
-@flag("--ramp-account", type=NAME, default="egress-proxy", help="The only ServiceAccount that gets leaves.")
+@flag("--ramp-account", type=NAME, default="egress-proxy", help="The default ramp's ServiceAccount.")
 @options.policy
 @flag("--trust-selector", default="", metavar="LABELS", help="Publish the roots only to these namespaces.")
 @flag("--dns-configmap", type=NAMESPACED, help="Keep a CoreDNS snippet in this ConfigMap.")

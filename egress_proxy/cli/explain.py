@@ -13,8 +13,9 @@ from egress_proxy.cli.options import Parsed, flag
 from egress_proxy.connection.http.codec.syntax import TOKEN
 from egress_proxy.model.callers import Caller, PodId, Scope
 from egress_proxy.model.facts import Facts
-from egress_proxy.model.names import AliasId, is_address, parse_host, quote
+from egress_proxy.model.names import is_address, parse_host, quote
 from egress_proxy.model.policy.guard import parse_address
+from egress_proxy.model.ramps import DEFAULT_RAMP, Ramps
 from egress_proxy.model.results import BadInput
 from egress_proxy.model.routing.route import Wire
 from egress_proxy.ramp.explain.steps import Question, Step
@@ -69,6 +70,7 @@ def _parse_path(text: str) -> bytes:
 @options.intercept_hosts(help="With --aliases: the hosts that an alias may intercept. Repeats.")
 @options.ramp_namespace
 @options.ramp_service
+@options.ramp_name(help="Judge as this ramp would. [default: as the alias's own]")
 def explain(
     name: str, source: str | PodId, port: int | None, http: bool, aliases: Path | None, **flags: Any
 ) -> None:
@@ -82,18 +84,19 @@ def explain(
     """
     options.need_one_source(aliases, flags["kubeconfig"])
     api = None if aliases else Api(flags["kubeconfig"])
-    facts = Facts(flags["domains"], flags["allow_ranges"], has_pods=bool(api))
-    snapshot(facts, aliases, api, flags["policy"], flags["ramp_namespace"], pods=True)
+    ramps = Ramps(flags["ramp_namespace"], flags["ramp_service"])
+    facts = Facts(flags["domains"], flags["allow_ranges"], bool(api), ramps, flags["ramp_name"])
+    snapshot(facts, aliases, api, flags["policy"], pods=True)
     if not api:
         facts.assume_listed(options.listed_hosts(flags["intercept_hosts"], flags["domains"]))
-    reports = read_reports(api, facts, flags["ramp_namespace"]) if api else Reports()
+    reports = read_reports(api, facts) if api else Reports()
     method, path = flags["method"], flags["path"]
     question = Question(
         name,
         port or (80 if http else 443),
         Wire.HTTP if http else Wire.TLS,
         *_who(facts, api, source),
-        AliasId(flags["ramp_namespace"], flags["ramp_service"]),
+        flags["ramp_name"] or (DEFAULT_RAMP if options.in_cluster() else None),
         flags["resolver"],
         Trust(upstream_roots(flags["upstream_ca"]), system_roots=True),
         flags["source_addresses"],

@@ -1,15 +1,17 @@
 import re
+from pathlib import Path
 from typing import Any
 
 import click
 
 from egress_proxy.cli import options
 from egress_proxy.cli.manifests import as_yaml
-from egress_proxy.model.names import AliasId, Endpoint, is_address, is_local_name, parse_host
+from egress_proxy.model.names import Endpoint, is_address, is_local_name, parse_host
 from egress_proxy.model.parsers import PREFIX
+from egress_proxy.model.ramps import DEFAULT_RAMP, Ramps
 from egress_proxy.model.secrets.credentials import Auth
 from egress_proxy.model.secrets.kinds import SHAPES
-from egress_proxy.sources.feeds import RAMP_ACCOUNT
+from egress_proxy.sources.manifests import load_policy
 
 _RBAC = "rbac.authorization.k8s.io"
 _EXAMPLE_KEYS = {Auth.HEADERS: ("Authorization",), Auth.QUERY: ("key",)}
@@ -34,6 +36,8 @@ def _parse_remote(text: str) -> Endpoint:
 @options.cluster_domain
 @options.ramp_namespace
 @options.ramp_service
+@options.ramp_name(default=DEFAULT_RAMP, help="The namespace's ramp, unless --policy and --namespace say.")
+@options.policy
 def new(
     name: str,
     remote: Endpoint,
@@ -43,6 +47,8 @@ def new(
     domains: tuple[str, ...],
     ramp_namespace: str,
     ramp_service: str,
+    ramp_name: str,
+    policy: Path | None,
 ) -> None:
     """Print the Service for a new alias.
 
@@ -52,13 +58,17 @@ def new(
     \b
       egress-proxy new pay api.example.com -n shop --auth oauth2 > pay.yaml
     """
-    ramp, kind = AliasId(ramp_namespace, ramp_service), Auth(auth) if auth else None
+    ramps, kind = Ramps(ramp_namespace, ramp_service), Auth(auth) if auth else None
+    if policy and (loaded := load_policy(policy)).has_extra_ramps:
+        if not namespace:
+            raise click.UsageError("the policy names several ramps, so give --namespace")
+        ramp_name = loaded.of(namespace).ramp
     where = {"namespace": namespace} if namespace else {}
-    manifests = [_service(name, where, remote, kind, ramp.long_names(domains)[-1])]
+    manifests = [_service(name, where, remote, kind, ramps.service_of(ramp_name).long_names(domains)[-1])]
     if intercept:
         _intercept(manifests[0], remote, domains)
     if kind:
-        manifests += [_secret(name, where, remote, kind), *_grant(name, where, ramp_namespace)]
+        manifests += [_secret(name, where, remote, kind), *_grant(name, where, ramps.account_of(ramp_name))]
         more = f", add token_url's host to {PREFIX}hosts" * (kind is Auth.OAUTH2)
         click.echo(f"# Fill in the Secret's stringData{more}, and keep this file out of git.")
     click.echo(as_yaml(manifests), nl=False)
@@ -119,8 +129,8 @@ def _secret(name: str, where: dict[str, str], remote: Endpoint, auth: Auth) -> d
     }
 
 
-def _grant(secret: str, where: dict[str, str], ramp_namespace: str) -> list[dict[str, Any]]:
-    role = f"egress-proxy-{secret}"
+def _grant(secret: str, where: dict[str, str], ramp_account: str) -> list[dict[str, Any]]:
+    role, (ramp_namespace, account) = f"egress-proxy-{secret}", ramp_account.split(":")
     return [
         {
             "apiVersion": f"{_RBAC}/v1",
@@ -133,8 +143,8 @@ def _grant(secret: str, where: dict[str, str], ramp_namespace: str) -> list[dict
         {
             "apiVersion": f"{_RBAC}/v1",
             "kind": "RoleBinding",
-            "metadata": {"name": role, **where},
+            "metadata": {"name": f"{account}-{secret}", **where},
             "roleRef": {"apiGroup": _RBAC, "kind": "Role", "name": role},
-            "subjects": [{"kind": "ServiceAccount", "name": RAMP_ACCOUNT, "namespace": ramp_namespace}],
+            "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": ramp_namespace}],
         },
     ]

@@ -23,6 +23,7 @@ from egress_proxy.model.names import (
 )
 from egress_proxy.model.parsers import parse_duration, parse_namespace
 from egress_proxy.model.policy.guard import parse_address, parse_range
+from egress_proxy.model.ramps import parse_ramp_name
 from egress_proxy.model.real_names import parse_listed
 from egress_proxy.ramp.settings import Listen, usable_cpus
 
@@ -209,7 +210,8 @@ ca_secret = flag(
     "--ca-secret", type=NAME, default="egress-proxy-ca", help="The Secret there that holds the CA."
 )
 ramp_namespace = flag("--ramp-namespace", type=NAME, default="egress-system", help="Where the ramp runs.")
-ramp_service = flag("--ramp-service", type=NAME, default="egress-proxy", help="The ramp's Service.")
+ramp_service = flag("--ramp-service", type=NAME, default="egress-proxy", help="The default ramp's Service.")
+ramp_name = partial(flag, "--ramp-name", type=Parsed("name", parse_ramp_name))  # each gives its own help
 
 
 def listed_hosts(given: Sequence[str], domains: Sequence[str]) -> tuple[str, ...]:

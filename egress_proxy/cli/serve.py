@@ -6,6 +6,7 @@ import trio
 
 from egress_proxy.cli import options, upstream_proxy
 from egress_proxy.cli.options import DURATION, PATH, TIMEOUT, flag
+from egress_proxy.model.ramps import DEFAULT_RAMP
 from egress_proxy.ramp.main import Ramp
 from egress_proxy.ramp.settings import CONNECT, Limits, Listen, RampSettings
 from egress_proxy.report.diagnostics import diagnostics
@@ -20,6 +21,7 @@ from egress_proxy.report.diagnostics import diagnostics
 @options.admin
 @options.policy
 @options.ramp_namespace
+@options.ramp_name(default=DEFAULT_RAMP, help="Serve the namespaces to which the policy gives this ramp.")
 @flag(
     "--ca-dir",
     type=PATH,

@@ -1,12 +1,15 @@
 import sys
+from pathlib import Path
 from typing import BinaryIO
 
 import click
 
 from egress_proxy.cli import options
 from egress_proxy.cli.manifests import as_yaml
-from egress_proxy.model.names import AliasId
+from egress_proxy.model.policy.policy import Policy
+from egress_proxy.model.ramps import Ramps
 from egress_proxy.report.suggestions import MAX_HOSTS, MAX_PORTS, Suggestions
+from egress_proxy.sources.manifests import load_policy
 
 
 @click.command()
@@ -15,12 +18,14 @@ from egress_proxy.report.suggestions import MAX_HOSTS, MAX_PORTS, Suggestions
 @options.intercept_hosts(help="Print an alias that intercepts, for HTTPS to one of these. Repeats.")
 @options.ramp_namespace
 @options.ramp_service
+@options.policy
 def suggest(
     files: tuple[BinaryIO, ...],
     domains: tuple[str, ...],
     intercept_hosts: tuple[str, ...],
     ramp_namespace: str,
     ramp_service: str,
+    policy: Path | None,
 ) -> None:
     """Print a Service for each host that was called with no alias.
 
@@ -34,7 +39,10 @@ def suggest(
     for file in files or [sys.stdin.buffer]:
         with file:
             found.read(file)
-    services = found.services(AliasId(ramp_namespace, ramp_service).long_names(domains)[-1], listed)
+    ramps, rules = Ramps(ramp_namespace, ramp_service), load_policy(policy) if policy else Policy()
+    services = found.services(
+        lambda each: ramps.service_of(rules.of(each).ramp).long_names(domains)[-1], listed
+    )
     click.echo(as_yaml(services), nl=False)
     if found.overflowed:
         raise click.ClickException(

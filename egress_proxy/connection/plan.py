@@ -105,6 +105,8 @@ class Plans(dict[Key, Plan]):
             refusal = Refusal(Result.BAD_ALIAS, "the alias has another mode now")
         except Refusal as error:
             refusal = error.detached()
+        if refusal.result in (Result.WRONG_RAMP, Result.UNCONFIRMED_CALLER):  # a new connection may do
+            raise refusal
         alias, before = facts.table.get(route.alias), route.effective_alias
         keyed = before.secrets or (alias and facts.table.followed(alias).secrets)
         if not (keyed or before.inspects_requests or inspects_requests(facts, route.alias, before.id)):

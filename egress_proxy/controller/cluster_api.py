@@ -1,5 +1,6 @@
 """Keeps an alias for the control plane of each Cluster API `Cluster`."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import structlog
@@ -7,9 +8,10 @@ import trio
 
 from egress_proxy.controller.events import post_event
 from egress_proxy.controller.queue import Queue
-from egress_proxy.model.names import LABEL, AliasId, parse_host, quote
+from egress_proxy.model.names import LABEL, AliasId, parse_host, parse_long_name, quote
 from egress_proxy.model.parsers import PREFIX
-from egress_proxy.sources.cluster.api import Api, ApiError, Json
+from egress_proxy.model.ramps import DEFAULT_RAMP, Ramps
+from egress_proxy.sources.cluster.api import USER_AGENT, Api, ApiError, Json
 from egress_proxy.sources.cluster.services import SERVICES, service_path
 from egress_proxy.sources.cluster.watch import FIRST_PAUSE, LONGEST_PAUSE, Watch
 from egress_proxy.sources.mirror import Mirror
@@ -17,7 +19,8 @@ from egress_proxy.sources.mirror import Mirror
 GROUP = "cluster.x-k8s.io"
 SUFFIX = "-controlplane-endpoint"
 MAKER = "egress-proxy-cluster-api"
-MANAGED = {"app.kubernetes.io/managed-by": MAKER}
+MANAGED_BY = "app.kubernetes.io/managed-by"
+MANAGED = {MANAGED_BY: MAKER}
 # external-dns reads only one of these: by default the first from 0.22, and the second before.
 DNS_PREFIXES = "external-dns.kubernetes.io/", "external-dns.alpha.kubernetes.io/"
 PAUSED = f"{GROUP}/paused"
@@ -53,7 +56,6 @@ def _digest_cluster(cluster: Json) -> tuple[AliasId, _Cluster]:
 
 def _digest_service(service: Json) -> tuple[AliasId, Json | None]:
     metadata = service["metadata"]
-    metadata.pop("managedFields", None)
     alias = AliasId(metadata["namespace"], metadata["name"])
     return alias, service if alias.name.endswith(SUFFIX) else None
 
@@ -71,7 +73,17 @@ def _made_here(alias: AliasId, service: Json) -> bool:
     return labelled and any(_is_owner(each, alias) for each in metadata.get("ownerReferences", ()))
 
 
-def _wanted(alias: AliasId, cluster: _Cluster, ramp_name: str, stored: Json) -> Json:
+def _annotated_by_others(metadata: Json) -> set[str]:
+    """The API server records who last wrote each. Whoever restored the Service also wrote our label."""
+    theirs = set()
+    for entry in metadata.get("managedFields", ()):
+        fields = entry.get("fieldsV1", {}).get("f:metadata", {})
+        if entry.get("manager") != USER_AGENT and f"f:{MANAGED_BY}" not in fields.get("f:labels", ()):
+            theirs |= {key.removeprefix("f:") for key in fields.get("f:annotations", ())}
+    return theirs
+
+
+def _wanted(alias: AliasId, cluster: _Cluster, ramps: Ramps, domains: Sequence[str], stored: Json) -> Json:
     """`stored`, with the fields that follow the Cluster set, and the rest as they are."""
     if not LABEL.fullmatch(alias.name):
         raise ValueError(f"the Cluster's name must have at most {63 - len(SUFFIX)} characters, and no dot")
@@ -80,10 +92,16 @@ def _wanted(alias: AliasId, cluster: _Cluster, ramp_name: str, stored: Json) -> 
         raise ValueError(f"{quote(cluster.port)} is not a port")
     metadata = stored.get("metadata", {"name": alias.name})
     ipv6 = ":" in host  # which externalName cannot hold
-    annotations = {**metadata.get("annotations", {}), TARGET: host if ipv6 else None}
+    ours = {TARGET: host if ipv6 else None}
     for prefix, hostname in cluster.hostnames.items():
-        annotations[f"{prefix}hostname"] = hostname
-        annotations[f"{prefix}target"] = host if ipv6 and hostname else None  # or the ramp's is published
+        ours[f"{prefix}hostname"] = hostname
+        ours[f"{prefix}target"] = host if ipv6 and hostname else None  # or the ramp's is published
+    theirs = _annotated_by_others(metadata)
+    annotations = metadata.get("annotations", {}) | {key: ours[key] for key in ours.keys() - theirs}
+    if ramps.with_service(parse_long_name(named := stored.get("spec", {}).get("externalName", ""), domains)):
+        ramp_name = named  # its owner may have chosen another ramp
+    else:
+        ramp_name = ramps.service_of(DEFAULT_RAMP).long_names(domains)[-1]
     owners = [each for each in metadata.get("ownerReferences", ()) if not _is_owner(each, alias)]
     name_label = {f"{GROUP}/cluster-name": cluster.reference["name"]}
     return {
@@ -137,9 +155,9 @@ class _ClusterWatch(Watch[AliasId, _Cluster]):
 
 
 class EndpointWriter:
-    def __init__(self, api: Api, ramp_name: str) -> None:
+    def __init__(self, api: Api, ramps: Ramps, domains: Sequence[str]) -> None:
         self._api = api
-        self._ramp_name = ramp_name
+        self._ramps, self._domains = ramps, domains
         self._told: dict[AliasId, tuple[str, str]] = {}
         self.queue = Queue("control plane alias", self._reconcile)
         self._clusters = Mirror[AliasId, _Cluster](lambda alias, _: self.queue.add(alias))
@@ -175,7 +193,7 @@ class EndpointWriter:
                 await self._api.call("DELETE", path, {"preconditions": judged})
                 log.info("alias deleted", alias=str(alias))
             return
-        wanted = _wanted(alias, cluster, self._ramp_name, stored)
+        wanted = _wanted(alias, cluster, self._ramps, self._domains, stored)
         if not stored:
             await self._api.call("POST", path.rpartition("/")[0], wanted)
         elif _differs(wanted, stored):

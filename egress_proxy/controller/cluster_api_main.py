@@ -1,7 +1,7 @@
 """`cluster-api`: runs the writer of control plane aliases until a signal."""
 
 import signal
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
 import structlog
@@ -10,6 +10,7 @@ import trio
 from egress_proxy.controller.cluster_api import EndpointWriter
 from egress_proxy.listen import address_of, listen
 from egress_proxy.model.names import Endpoint
+from egress_proxy.model.ramps import Ramps
 from egress_proxy.report.http_server import admin_routes, serve_routes
 from egress_proxy.report.metrics import Samples
 from egress_proxy.sources.cluster.api import Api
@@ -18,8 +19,10 @@ from egress_proxy.sources.feeds import Source, all_listed, source_samples
 log = structlog.get_logger()
 
 
-async def keep_aliases(kubeconfig: Path | None, admin: Endpoint, ramp_name: str) -> None:
-    writer = EndpointWriter(Api(kubeconfig), ramp_name)
+async def keep_aliases(
+    kubeconfig: Path | None, admin: Endpoint, ramps: Ramps, domains: Sequence[str]
+) -> None:
+    writer = EndpointWriter(Api(kubeconfig), ramps, domains)
     sources: list[Source] = [writer.services, writer.clusters]
     listener = listen(*admin)
 

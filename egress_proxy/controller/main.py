@@ -15,6 +15,7 @@ from egress_proxy.certs.profiles import make_root
 from egress_proxy.certs.real_names import HostCa, HostCas, described
 from egress_proxy.connection.upstream.resolve import Resolver
 from egress_proxy.controller.ca_secret import CaSecret
+from egress_proxy.controller.handovers import Handovers
 from egress_proxy.controller.private_paths import PathWriter
 from egress_proxy.controller.queue import Queue
 from egress_proxy.controller.real_names import RealNameRoots
@@ -26,8 +27,8 @@ from egress_proxy.controller.trust import TrustPublisher
 from egress_proxy.controller.webhook_certificate import WebhookCertificate
 from egress_proxy.listen import address_of, listen
 from egress_proxy.model.facts import Kind
-from egress_proxy.model.names import AliasId
 from egress_proxy.model.policy.policy import Policy
+from egress_proxy.model.ramps import Ramps
 from egress_proxy.model.results import BadInput
 from egress_proxy.model.routing.access import intercepted
 from egress_proxy.report.http_server import admin_routes, serve_routes
@@ -56,8 +57,7 @@ class Controller:
         self._reconciler = AliasReconciler(
             api,
             settings.domains,
-            AliasId(settings.ramp_namespace, settings.ramp_service),
-            settings.ramp_account,
+            Ramps(settings.ramp_namespace, settings.ramp_service, settings.ramp_account),
             links=settings.external_webhook,
             namespace=settings.namespace,
         )
@@ -65,10 +65,9 @@ class Controller:
         self._real_names = RealNameRoots(
             api, settings.namespace, settings.intercept_hosts, table, self._roots_changed
         )
-        self._trust.host_cas_for, self._trust.copy_changed = (
-            self._host_cas_for,
-            self._reconciler.review_intercepting,
-        )
+        self._trust.host_cas_for, self._trust.copy_changed = self._host_cas_for, self._copy_changed
+        self._handovers = Handovers(api, self._reconciler, bool(settings.dns_configmap), self._trust.propose)
+        self._reconciler.ramps_changed = self._handovers.refresh
         self._reconciler.interception_changed, self._reconciler.is_trusted = (
             self._interception_changed,
             self._is_trusted,
@@ -76,13 +75,13 @@ class Controller:
         self._signer = Signer(
             api,
             lambda: self._authority,
-            f"system:serviceaccount:{settings.ramp_namespace}:{settings.ramp_account}",
-            table,
+            self._reconciler.facts,
             self._real_names,
             timedelta(seconds=settings.leaf_lifetime),
         )
+        self._policy = from_policy(settings.policy, self._policy_changed)
         self._sources: list[Source] = [self._secret_watch, self._signer.watch, *self._trust.watches]
-        self._sources += self._reconciler.sources + from_policy(settings.policy, self._policy_changed)
+        self._sources += self._reconciler.sources + self._policy
         self._sources += self._real_names.sources
         self._queues: list[Queue[Any]] = [self._reconciler.status.queue, self._real_names.queue]
         if settings.dns_configmap:
@@ -137,9 +136,12 @@ class Controller:
             with trio.move_on_after(CA_PATIENCE):
                 await self._has_ca.wait()
         await self._has_ca.wait()
+        await all_listed(self._policy)  # it says which ramp may have which leaves
         nursery.start_soon(self._signer.queue.run)  # a fault in an optional part must not stop leaves
         await all_listed(self._sources)
         nursery.start_soon(self._trust.queue.run)
+        nursery.start_soon(self._handovers.queue.run)
+        self._handovers.refresh()
         self._ready = True
         log.info("ready")
 
@@ -180,6 +182,11 @@ class Controller:
         self._reconciler.follow(authority)
         self._has_ca.set()
         log.info("CA loaded", roots=len(authority.roots), signing=authority.root.subject.rfc4514_string())
+
+    def _copy_changed(self, namespace: str) -> None:
+        self._reconciler.review_intercepting(namespace)
+        if self._trust.steering != self._reconciler.facts.steering:
+            self._reconciler.put(Kind.STEERING, None, self._trust.steering)
 
     # Real names.
 

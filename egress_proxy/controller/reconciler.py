@@ -12,24 +12,27 @@ from egress_proxy.controller.status import StatusWriter
 from egress_proxy.model.aliases.alias import Alias, Mode
 from egress_proxy.model.facts import Facts, Kind
 from egress_proxy.model.names import AliasId, is_address
+from egress_proxy.model.ramps import DEFAULT_RAMP, Ramps
 from egress_proxy.model.results import Refusal
 from egress_proxy.model.status.condition import NOT_CHECKED, alias_not_steered, real_name_not_steered
+from egress_proxy.model.status.handover import ramp_note
 from egress_proxy.model.status.readiness import Readiness, readiness, takes_connect
 from egress_proxy.model.status.steering import (
     NDOTS,
     STEER,
     autopath_probe,
     first_question,
-    leads_to,
     names_a_service,
+    points_at,
+    points_at_its_ramp,
+    rules_for,
     snippet,
-    with_imports,
 )
 from egress_proxy.sources.cluster.api import Api
 from egress_proxy.sources.cluster.namespaces import watch_namespaces
 from egress_proxy.sources.cluster.services import SERVICES, Seen, digest_with_status
 from egress_proxy.sources.cluster.watch import Watch
-from egress_proxy.sources.feeds import RAMP_ACCOUNT, Source, watch_remote_cas
+from egress_proxy.sources.feeds import Source, watch_remote_cas
 from egress_proxy.sources.mirror import Mirror
 
 # Seconds between look-ups of a name. The pause grows while the answer stays the same.
@@ -45,22 +48,22 @@ class AliasReconciler:
         self,
         api: Api,
         domains: Sequence[str],
-        ramp: AliasId,
-        account: str = RAMP_ACCOUNT,
+        ramps: Ramps,
         links: bool = False,
         namespace: str = "",
     ) -> None:
-        """`account` is the ramp's ServiceAccount. `links`: the webhook is on, so a Pod can link an alias.
+        """`links`: the webhook is on, so a Pod can link an alias.
 
         `namespace` is this process's own, and so heads its DNS search list.
         """
-        self._namespace = namespace or ramp.namespace
+        self._namespace = namespace or ramps.namespace
         self._autopath = False
         self._links = links
-        self._secrets = SecretChecks(api, ramp.namespace, account, self._review_with_imports)
-        self.facts = Facts(domains, has_pods=True)
+        self.facts = Facts(domains, has_pods=True, ramps=ramps)
         self.facts.reads_secrets = False
-        self.ramp = ramp
+        self._secrets = SecretChecks(api, self.facts, self._review_with_imports)
+        self._extra_ramps: set[str] = set()  # that have a Service
+        self.ramps_changed: Callable[[], None] = lambda: None  # or which namespace belongs to which
         self.steering_changed: Callable[[], None] = lambda: None
         self.interception_changed: Callable[[set[str]], None] = lambda _: None  # for these namespaces
         self.is_trusted: Callable[[str, str], bool] = lambda *_: True  # a namespace has a host's root
@@ -77,6 +80,12 @@ class AliasReconciler:
 
     def put(self, kind: Kind, key: Any, value: Any) -> None:
         self.facts.put(kind, key, value)
+        if kind is Kind.REMOTE_CA:
+            for alias_id in self.facts.table.in_namespace(key):
+                self._review_with_imports(alias_id)
+            return
+        self._secrets.policy_changed()
+        self.ramps_changed()
         self._review(alias.id for alias in self.facts.table)
 
     def follow(self, authority: Authority | None) -> None:
@@ -101,12 +110,23 @@ class AliasReconciler:
                 self.interception_changed(asking)
                 for namespace in asking:
                     self.review_intercepting(namespace)
-        affected = self.facts.table if alias_id == self.ramp else self.facts.table.importing(alias_id)
-        self._review([alias_id, *(alias.id for alias in affected)])
+        if ramp := self.facts.ramps.with_service(alias_id):
+            self._ramp_changed(ramp)
+        self._review_with_imports(alias_id)
+
+    def _ramp_changed(self, ramp: str) -> None:
+        self._extra_ramps.discard(ramp)
+        service = self.facts.service_of(ramp)
+        if ramp != DEFAULT_RAMP and service and service.addresses:  # that of the metrics has none
+            self._extra_ramps.add(ramp)
+        self.ramps_changed()
+        self._review(alias.id for alias in self.facts.table)
 
     def review_intercepting(self, namespace: str) -> None:
         table = self.facts.table
-        for each in table.intercepting_namespaces() if namespace == self.ramp.namespace else [namespace]:
+        for each in (
+            table.intercepting_namespaces() if namespace == self.facts.ramps.namespace else [namespace]
+        ):
             if asking := table.asking_to_intercept(each):
                 self._review(alias.id for _, alias in asking)
 
@@ -114,7 +134,7 @@ class AliasReconciler:
         self._review([alias_id, *(alias.id for alias in self.facts.table.importing(alias_id))])
 
     def _review_namespace(self, namespace: str) -> None:
-        self._review(alias.id for alias in self.facts.table if alias.id.namespace == namespace)
+        self._review(self.facts.table.in_namespace(namespace))
 
     def _review(self, aliases: Iterable[AliasId]) -> None:
         self.steering_changed()
@@ -129,19 +149,18 @@ class AliasReconciler:
         if self._services.known[alias_id].annotated:
             return alias
         steered = alias_id.namespace in self._steered.known
-        return alias if steered and not names_a_service(self.facts.table, alias, self.ramp) else None
+        return alias if steered and not names_a_service(self.facts, alias) else None
 
     def snippet(self) -> str:
         """A bad or forbidden alias is steered too: it must fail, not go round the ramp."""
-        table = self.facts.table
-        names = [
-            alias.id
-            for alias in table
-            if self._opted_in(alias.id)
-            and not leads_to(alias, self.ramp, table.domains)
-            and not names_a_service(table, alias, self.ramp)
-        ]
-        return snippet(with_imports(table, names, self.ramp), self.ramp, table.domains)
+        return snippet(rules_for(self.facts, self.opted_in()), self.facts.table.domains)
+
+    def opted_in(self) -> list[Alias]:
+        return [alias for alias in self.facts.table if self._opted_in(alias.id)]
+
+    def has_its_secrets(self, alias_id: AliasId) -> bool:
+        """Whether the ramp that the policy gives it has said that it can use them all."""
+        return self._secrets.all_ok(alias_id)
 
     async def _judge(self, alias_id: AliasId) -> tuple[Readiness | None, float | None]:
         if not (alias := self._opted_in(alias_id)):
@@ -155,40 +174,52 @@ class AliasReconciler:
         if self._secrets.awaited(effective.id):  # the answer brings another review
             return condition.verdict if condition else None, None
         again = None
-        if not leads_to(alias, self.ramp, self.facts.table.domains):
+        if not points_at_its_ramp(self.facts, alias):
             verdict, again = await self._judge_dns(alias, effective, verdict)
+        if verdict.ready and (self._extra_ramps or self.facts.policy.has_extra_ramps):
+            verdict = verdict.noting(ramp_note(self.facts, alias))
         if verdict.ready and self._secrets.unchecked(effective.id):
             unchecked = verdict.noting(f"{NOT_CHECKED}, since no ramp answered")
             return await self._secrets.missing_grant(effective) or unchecked, min(again or REGRANT, REGRANT)
         return verdict, again
 
     async def _judge_dns(self, alias: Alias, effective: Alias, verdict: Readiness) -> tuple[Readiness, float]:
-        domains, seen = self.facts.table.domains, self._services.known[alias.id]
-        name, ramp = alias.id.long_names(domains)[-1], self.facts.inside[self.ramp]
+        facts, domains, seen = self.facts, self.facts.table.domains, self._services.known[alias.id]
+        name, ramp, owner = alias.id.long_names(domains)[-1], facts.ramp_of(alias), effective.id.namespace
+        service = facts.ramps.service_of(ramp)
+        # HTTPS_PROXY names the ramp of the Pod's own namespace.
+        by_connect = takes_connect(alias, effective, facts.inside[service]) and (
+            ramp == facts.policy.of(alias.id.namespace).ramp
+        )
         stored, not_steered = seen.condition, alias_not_steered(name)
         was_steered = stored is not None and stored.was_steered(name)
-        probe = autopath_probe(self.ramp, self._namespace, domains)
-        self._autopath = await self._reaches_ramp(probe, if_unsure=self._autopath)
-        steered = await self._reaches_ramp(self._as_a_pod_asks(name), if_unsure=was_steered)
+        probe = autopath_probe(service, self._namespace, domains)
+        self._autopath = await self._reaches_ramp(probe, owner, if_unsure=self._autopath)
+        steered = await self._reaches_ramp(self._as_a_pod_asks(name), owner, if_unsure=was_steered)
         before, pause = self._answers.get(alias.id, (None, 0))
         pause = min(pause * 1.5, LATEST) if steered == before else SOONEST
         self._answers[alias.id] = steered, pause
-        ways = ["by CONNECT"] if takes_connect(alias, effective, ramp) else []
+        ways = ["by CONNECT"] if by_connect else []
         real_name = effective.real_name if alias.intercept else effective.target
         if (alias.intercept or effective.mode is Mode.PASSTHROUGH) and not is_address(real_name):
             was_led = steered and was_steered and stored is not None and stored.was_steered(real_name)
-            if await self._reaches_ramp(self._as_a_pod_asks(real_name), if_unsure=was_led):
+            if await self._reaches_ramp(self._as_a_pod_asks(real_name), owner, if_unsure=was_led):
                 ways.append("by DNS")
             elif steered:
                 verdict = verdict.noting(real_name_not_steered(real_name))
             elif self._links and seen.annotated:  # a namespace's label alone asks for DNS
                 ways.append("from Pods that link it")
-        if not steered and ways:
+        if not steered and (other := points_at(facts, alias)):
+            cause = f"its externalName is the ramp {other}, and the policy gives {owner} the ramp {ramp}"
+            verdict = Readiness(
+                "WrongRamp", f"{cause}; set externalName to {service.long_names(domains)[-1]}"
+            )
+        elif not steered and ways:
             verdict = verdict.noting(f"it is reached as {real_name}, only {' or '.join(ways)}: {not_steered}")
         elif not steered:
             verdict = Readiness(
                 "DnsNotSteered",
-                f"{not_steered}; set externalName to {self.ramp.long_names(domains)[-1]} "
+                f"{not_steered}; set externalName to {service.long_names(domains)[-1]} "
                 f"and egress-proxy/target to {alias.target}, or have CoreDNS import the snippet",
             )
         elif self._autopath:
@@ -203,7 +234,7 @@ class AliasReconciler:
     def _verdict(self, alias: Alias) -> Readiness:
         """Judges everything about the alias but DNS."""
         auth = self._secrets.auth(self.facts.table.followed(alias).id)
-        verdict = readiness(self.facts, alias, self.ramp, auth)
+        verdict = readiness(self.facts, alias, installed=True, auth=auth)
         if not verdict.ready:
             return verdict
         name = alias.id.long_names(self.facts.table.domains)[-1]
@@ -221,9 +252,10 @@ class AliasReconciler:
             )
         return self._secrets.fault(effective) or verdict
 
-    async def _reaches_ramp(self, name: str, if_unsure: bool) -> bool:
-        service = self.facts.inside.get(self.ramp)
+    async def _reaches_ramp(self, name: str, namespace: str, if_unsure: bool) -> bool:
+        """Whether the name leads to a ramp that serves the namespace."""
         try:
-            return bool(service and set(await self.resolve(name)) <= set(service.addresses))
+            ramp = self.facts.ramp_at(await self.resolve(name))
+            return bool(ramp) and self.facts.serves(ramp, namespace)
         except Refusal as refusal:
             return if_unsure and not isinstance(refusal, NoAddress)

@@ -1,7 +1,7 @@
-"""Asks a ready ramp whether it can use each alias's Secrets. The controller never reads one."""
+"""Asks a ready Pod of its ramp whether it can use an alias's Secrets. The controller never reads one."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -10,6 +10,7 @@ import msgspec
 import trio
 
 from egress_proxy.model.aliases.alias import Alias
+from egress_proxy.model.facts import Facts
 from egress_proxy.model.names import AliasId, Endpoint, join_host_port
 from egress_proxy.model.secrets.credentials import Auth
 from egress_proxy.model.status.readiness import Readiness
@@ -34,9 +35,9 @@ class SecretChecks:
     name = "secret checks"
     up = True  # with no ramp to ask, each condition says so
 
-    def __init__(self, api: Api, namespace: str, account: str, changed: Callable[[AliasId], None]) -> None:
-        self._api, self._namespace, self._changed = api, namespace, changed
-        self._account = f"{namespace}:{account}"
+    def __init__(self, api: Api, facts: Facts, changed: Callable[[AliasId], None]) -> None:
+        self._api, self._facts, self._changed = api, facts, changed
+        self._policy = facts.policy
         self._tokens: dict[AliasId, dict[str, str]] = {}  # by setting
         self._states: dict[str, SecretState] = {}
         self._kinds: dict[str, Auth | None] = {}
@@ -50,7 +51,24 @@ class SecretChecks:
             self._tokens[alias_id] = {name: token(uid, service, name) for name, _ in settings_of(service)}
             if self._tokens[alias_id] != before:
                 self._news.set()
-        for gone in set(before.values()) - set(self._tokens.get(alias_id, {}).values()):
+        self._forget(set(before.values()) - set(self._tokens.get(alias_id, {}).values()))
+
+    def policy_changed(self) -> None:
+        """One ramp's answers say nothing of another's grants."""
+        before, self._policy = self._policy, self._facts.policy
+        for alias_id, tokens in self._tokens.items():
+            if before.of(alias_id.namespace).ramp != self._ramp_of(alias_id):
+                self._forget(tokens.values())
+                self._news.set()
+
+    def _ramp_of(self, effective: AliasId) -> str:
+        return self._policy.of(effective.namespace).ramp
+
+    def _account_for(self, effective: Alias) -> str:
+        return self._facts.ramps.account_of(self._ramp_of(effective.id))
+
+    def _forget(self, tokens: Iterable[str]) -> None:
+        for gone in tokens:
             self._states.pop(gone, None)
             self._kinds.pop(gone, None)
             self._misses.pop(gone, None)
@@ -64,6 +82,9 @@ class SecretChecks:
     def unchecked(self, effective: AliasId) -> bool:
         return SecretState.UNKNOWN in self._states_of(effective).values()
 
+    def all_ok(self, effective: AliasId) -> bool:
+        return all(state is SecretState.OK for state in self._states_of(effective).values())
+
     def auth(self, effective: AliasId) -> Auth | None:
         return self._kinds.get(self._tokens.get(effective, {}).get("credentials", ""))
 
@@ -72,20 +93,23 @@ class SecretChecks:
         for setting, secret_id in settings_of(effective):
             if (state := states.get(setting)) and state not in (SecretState.OK, SecretState.UNKNOWN):
                 reason = _REASONS.get(state, "BadAlias")
-                return Readiness(reason, describe(state, setting, secret_id, self._account))
+                return Readiness(reason, describe(state, setting, secret_id, self._account_for(effective)))
         return None
 
     async def missing_grant(self, effective: Alias) -> Readiness | None:
         """Finds a Secret that the ramp may not read. This is the only check that needs no ramp."""
+        account = self._account_for(effective)
         for setting, secret_id in settings_of(effective):
-            if await in_thread(partial(is_granted, self._api, self._account, secret_id)) is False:
-                message = describe(SecretState.NOT_GRANTED, setting, secret_id, self._account)
+            if await in_thread(partial(is_granted, self._api, account, secret_id)) is False:
+                message = describe(SecretState.NOT_GRANTED, setting, secret_id, account)
                 return Readiness("BadAlias", message)
         return None
 
     async def relist(self) -> None:
         asked = {each: alias_id for alias_id, tokens in self._tokens.items() for each in tokens.values()}
-        answers = await self._ask(list(asked)) if asked else {}
+        policy, answers = self._policy, await self._ask_each_ramp(asked) if asked else {}
+        if policy is not self._policy:
+            return
         for each, alias_id in asked.items():
             if each not in self._tokens.get(alias_id, {}).values():
                 continue  # it was edited meanwhile
@@ -108,23 +132,34 @@ class SecretChecks:
                 with trio.move_on_after(PAUSE - SOON):
                     await self._news.wait()
 
-    async def _ask(self, tokens: Sequence[str]) -> dict[str, Answer]:
-        try:
-            ramps = await in_thread(partial(admin_addresses, self._api, self._namespace))
-        except ApiError:
-            return {}
+    async def _ask_each_ramp(self, asked: Mapping[str, AliasId]) -> dict[str, Answer]:
+        """All at once, in case one hangs. Each is believed only of its own aliases."""
         answers: dict[str, Answer] = {}
-        for ramp in ramps[:2]:  # replicas ask the same one, so they agree
-            with suppress(
-                OSError, trio.BrokenResourceError, trio.TooSlowError, h11.ProtocolError, ValueError
-            ):
-                for start in range(0, len(tokens), BATCH):
-                    questions = " ".join(f"{each} {each}{KIND}" for each in tokens[start : start + BATCH])
-                    with trio.fail_after(PATIENCE):
-                        body = await _post(ramp, questions.encode())
-                    answers |= _decode(body)
-                break
+
+        async def ask(ramp: str, pods: Sequence[Endpoint]) -> None:
+            tokens = [each for each, alias_id in asked.items() if self._ramp_of(alias_id) == ramp]
+            said = await _ask(pods, tokens)
+            answers.update((each, said[each]) for each in tokens if each in said)
+
+        with suppress(ApiError):
+            ramps = await in_thread(partial(admin_addresses, self._api, self._facts.ramps.namespace))
+            async with trio.open_nursery() as nursery:
+                for ramp, pods in ramps.items():
+                    nursery.start_soon(ask, ramp, pods)
         return answers
+
+
+async def _ask(pods: Sequence[Endpoint], tokens: Sequence[str]) -> dict[str, Answer]:
+    answers: dict[str, Answer] = {}
+    for pod in pods[:2]:  # replicas ask the same one, so they agree
+        with suppress(OSError, trio.BrokenResourceError, trio.TooSlowError, h11.ProtocolError, ValueError):
+            for start in range(0, len(tokens), BATCH):
+                questions = " ".join(f"{each} {each}{KIND}" for each in tokens[start : start + BATCH])
+                with trio.fail_after(PATIENCE):
+                    body = await _post(pod, questions.encode())
+                answers |= _decode(body)
+            break
+    return answers
 
 
 def _decode(body: bytes) -> dict[str, Answer]:

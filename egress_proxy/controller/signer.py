@@ -15,7 +15,9 @@ from egress_proxy.controller.queue import Queue
 from egress_proxy.controller.real_names import RealNameRoots
 from egress_proxy.model.aliases.alias import Alias
 from egress_proxy.model.aliases.table import Table
+from egress_proxy.model.facts import Facts
 from egress_proxy.model.names import LABEL, AliasId, quote
+from egress_proxy.model.ramps import DEFAULT_RAMP
 from egress_proxy.model.results import Refusal
 from egress_proxy.sources.cluster.api import Api, ApiError, Json
 from egress_proxy.sources.cluster.csr import CSRS, SIGNER, USAGES, decided
@@ -41,15 +43,13 @@ class Signer:
         self,
         api: Api,
         authority: Callable[[], Authority],
-        requester: str,
-        table: Table,
+        facts: Facts,
         real_names: RealNameRoots,
         lifetime: timedelta,
     ) -> None:
         self._api = api
         self._authority = authority
-        self._requester = requester
-        self._table, self._domains, self._real_names = table, table.domains, real_names
+        self._facts, self._domains, self._real_names = facts, facts.table.domains, real_names
         self._lifetime = lifetime
         self.outcomes = Counter(signed=0, denied=0)
         self.queue = Queue("certificate", self._decide, self._recency)
@@ -81,8 +81,9 @@ class Signer:
         log.info("signed", request=name, alias=str(alias))
 
     async def _issue(self, spec: Json) -> tuple[AliasId | str, bytes]:
-        if spec["username"] != self._requester:
-            raise _Denial("NotTheRamp", f"only {self._requester} may ask")
+        if not (ramp := self._facts.ramps.with_user(spec["username"])):
+            account = self._facts.ramps.account_of(DEFAULT_RAMP)
+            raise _Denial("NotTheRamp", f"only a ramp may ask, such as system:serviceaccount:{account}")
         if others := set(spec["usages"]) - {*USAGES, "key encipherment"}:
             raise _Denial("BadRequest", f"a leaf is not for {quote(min(others))}")
         try:
@@ -92,23 +93,30 @@ class Signer:
         lifetime = min(timedelta(seconds=spec.get("expirationSeconds", 0)) or self._lifetime, self._lifetime)
         try:
             if isinstance(alias, str):
-                return alias, (await self._host_ca(alias)).issue(key, lifetime)
-            if not (await self._as_it_is_now(alias)).reencrypts(alias):
+                return alias, (await self._host_ca(alias, ramp)).issue(key, lifetime)
+            if not (now := await self._as_it_is_now(alias)).reencrypts(alias):
                 raise _Denial("NotAnAlias", f"{alias} is not a valid reencrypt alias")
+            if not any(self._serves(ramp, each) for each in now if not now.imported(each)):
+                raise _Denial("WrongRamp", f"{alias} is not served by the ramp {ramp}")
             return alias, self._authority().issue(alias, self._domains, key, lifetime)
         except Refusal as refusal:
             raise _Denial("NotPermitted", refusal.detail) from None
 
-    async def _host_ca(self, host: str) -> HostCa:
+    async def _host_ca(self, host: str, ramp: str) -> HostCa:
         """Our watch names the aliases to look at, and may be a moment behind the ramp's."""
         for pause in 0, CATCH_UP:
             await trio.sleep(pause)
-            valid = [each for each in self._table.intercepting(host) if self._table.reencrypts(each.id)]
+            table = self._facts.table
+            own = [each for each in table.intercepting(host) if self._serves(ramp, each)]
+            valid = [each for each in own if table.reencrypts(each.id)]
             for alias in valid[:2]:
                 now = await self._as_it_is_now(alias.id)
                 if now.intercepting(host) and now.reencrypts(alias.id) and host in self._real_names.cas:
                     return self._real_names.cas[host]
-        raise _Denial("NotAnAlias", f"no valid alias intercepts {host}, or it has no root")
+        raise _Denial("NotAnAlias", f"no valid alias of the ramp {ramp} intercepts {host}, or it has no root")
+
+    def _serves(self, ramp: str, exported: Alias) -> bool:
+        return self._facts.serves(ramp, exported.id.namespace)
 
     async def _as_it_is_now(self, alias_id: AliasId) -> Table:
         """From the API server, since the ramp's watch may be ahead of ours."""

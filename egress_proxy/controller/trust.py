@@ -13,6 +13,7 @@ from egress_proxy.certs.bundle import BUNDLE, REAL_NAME, TRUST, TRUSTSTORE, labe
 from egress_proxy.certs.real_names import HostCa, serial_of
 from egress_proxy.controller.hashed_roots import hashed_roots
 from egress_proxy.controller.queue import Deference, Queue
+from egress_proxy.model.ramps import Steering
 from egress_proxy.model.real_names import RealNames
 from egress_proxy.sources.cluster.api import Api, ApiError, Json
 from egress_proxy.sources.cluster.configmaps import (
@@ -20,6 +21,7 @@ from egress_proxy.sources.cluster.configmaps import (
     config_maps,
     data_of,
     real_names_in,
+    steering_in,
     watch_config_maps,
 )
 from egress_proxy.sources.cluster.namespaces import watch_namespaces
@@ -45,6 +47,7 @@ class _Copy:
     immutable: bool
     real_roots: frozenset[int]  # a hash of each intercepted host's root
     real_names: RealNames | None  # what the ramps are told
+    steering: Steering  # likewise
 
 
 def _copy(config_map: Json) -> _Copy:
@@ -65,6 +68,7 @@ def _copy(config_map: Json) -> _Copy:
         bool(config_map.get("immutable")),
         frozenset(hash(REAL_NAME + each) for each in others),
         real_names_in(config_map),
+        steering_in(config_map),
     )
 
 
@@ -87,6 +91,7 @@ class TrustPublisher:
         self.host_cas_for: Callable[[str], tuple[HostCa, ...]] = lambda _: ()  # by namespace
         self.copy_changed: Callable[[str], None] = lambda _: None
         self._real_names = RealNames()
+        self._proposal: tuple[Steering, Steering] = {}, {}
         self._deference = Deference[str]()
         self._pauses: dict[str, float] = {}  # of the namespaces that refuse
         self._always_immutable: set[str] = set()  # where admission makes even a new copy so
@@ -115,13 +120,26 @@ class TrustPublisher:
         self._real_names = names
         self.queue.add(self._ramp_namespace)
 
+    @property
+    def steering(self) -> Steering:
+        """As the ramps know it."""
+        copy = self._copies.known.get(self._ramp_namespace)
+        return copy.steering if copy else {}
+
+    def propose(self, stored: Steering, steering: Steering) -> None:
+        """It lapses if another replica's is stored first."""
+        self._proposal = stored, steering
+        if steering != stored:
+            self.queue.add(self._ramp_namespace)
+
     def publish(self, authority: Authority) -> None:
         self._contents = lru_cache(KINDS)(partial(_contents, authority))
         for namespace in (self._ramp_namespace, *self._selected.known):
             self.queue.add(namespace)
 
     def _wanted(self, namespace: str) -> Json:
-        told = annotations_for(self._real_names) if namespace == self._ramp_namespace else {}
+        steering = self._proposal[1] if self._proposal[0] == self.steering else self.steering
+        told = annotations_for(self._real_names, steering) if namespace == self._ramp_namespace else {}
         metadata = {"name": TRUST, "labels": MANAGED} | ({"annotations": told} if told else {})
         return {"metadata": metadata, **self._contents(self.host_cas_for(namespace))}
 

@@ -4,6 +4,8 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from egress_proxy.model.names import LABEL, AliasId, quote
 from egress_proxy.model.parsers import PREFIX, split_list
 
@@ -21,6 +23,7 @@ class Scope(NamedTuple):
     namespace: str
     links: Links | None  # None for an address range, which has nowhere to declare any
     blocked: bool = False
+    unconfirmed: bool = False  # the address may have passed to another Pod, unseen
 
 
 class Caller(NamedTuple):
@@ -28,7 +31,9 @@ class Caller(NamedTuple):
     pod: str | None = None
 
 
-class Pod(NamedTuple):
+class Pod(Struct, frozen=True, gc=False):
+    """There may be 150,000, and each that the garbage collector knew of would lengthen its pauses."""
+
     addresses: tuple[str, ...]
     links: Links
     created: str

@@ -1,8 +1,9 @@
 """All that is known about the cluster, and the questions that need more than one part of it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from enum import Enum, auto
 from functools import lru_cache
+from operator import countOf
 from typing import Any, NamedTuple
 
 from egress_proxy.model.aliases.alias import Alias, Port, Protocol
@@ -11,6 +12,7 @@ from egress_proxy.model.callers import Caller, Pods, Scope
 from egress_proxy.model.names import AliasId, covers, is_address, is_local_name
 from egress_proxy.model.policy.guard import Address, Range, forms, objection, parse_address
 from egress_proxy.model.policy.policy import Policy
+from egress_proxy.model.ramps import DEFAULT_RAMP, Ramps, Steering, placement_of
 from egress_proxy.model.real_names import RealName, RealNames, Subject
 from egress_proxy.model.results import Reason, Refusal, Result
 from egress_proxy.model.secrets.credentials import Auth, Credentials
@@ -37,12 +39,24 @@ class Kind(Enum):
     POLICY = auto()  # None: Policy
     REAL_NAMES = auto()  # None: RealNames
     POD = auto()  # PodId: Pod
-    RAMP = auto()  # the name of a ready ramp Pod: True
+    PODS_AS_OF = auto()  # None: the monotonic time since which no change to Pods has been heard of
+    RAMP = auto()  # the name of a ready ramp Pod: its ramp's
+    STEERING = auto()  # None: Steering
     BUCKET = auto()  # AliasId: the number of its token bucket
 
 
 class Facts:
-    def __init__(self, domains: Sequence[str], ranges: Sequence[Range] = (), has_pods: bool = False) -> None:
+    def __init__(
+        self,
+        domains: Sequence[str],
+        ranges: Sequence[Range] = (),
+        has_pods: bool = False,
+        ramps: Ramps | None = None,
+        ramp_name: str | None = None,
+    ) -> None:
+        """`ramp_name` is the ramp that judges. With none, each alias is judged as its own ramp would."""
+        self.ramps, self.ramp_name = ramps or Ramps(), ramp_name
+        self.steering: Steering = {}
         self.table = Table(domains)
         self.policy = Policy()
         self.real_names: RealNames | None = None  # if they are not known, no alias is bad for them
@@ -51,9 +65,10 @@ class Facts:
         self.secrets: dict[SecretId, Secret] = {}
         self.reads_secrets = True  # if not, one that is absent is left for the ramp to judge
         self.pods = Pods()
+        self.pods_as_of: float | None = None  # None while they are current
         self.has_pods = has_pods
         self.version = 0
-        self.ramps: dict[str, bool] = {}
+        self.ramp_pods: dict[str, str] = {}
         self.buckets: dict[AliasId, int] = {}
         self._ranges = tuple(ranges)
         self._cluster_ips: dict[str, AliasId] = {}
@@ -75,8 +90,12 @@ class Facts:
                 self.real_names = value
             case Kind.POD:
                 self.pods.put(key, value)
+            case Kind.PODS_AS_OF:
+                self.pods_as_of = value
             case Kind.RAMP:
-                _store(self.ramps, key, value)
+                _store(self.ramp_pods, key, value)
+            case Kind.STEERING:
+                self.steering = value
             case Kind.BUCKET:
                 _store(self.buckets, key, value)
 
@@ -84,7 +103,9 @@ class Facts:
         """Yields the arguments of each `put` that would make an empty Facts a copy of this one."""
         yield Kind.POLICY, None, self.policy
         yield Kind.REAL_NAMES, None, self.real_names
-        yield from ((Kind.RAMP, *item) for item in self.ramps.items())
+        yield Kind.PODS_AS_OF, None, self.pods_as_of
+        yield Kind.STEERING, None, self.steering
+        yield from ((Kind.RAMP, *item) for item in self.ramp_pods.items())
         yield from ((Kind.BUCKET, *item) for item in self.buckets.items())
         yield from ((Kind.REMOTE_CA, *item) for item in self.remote_cas.items())
         yield from ((Kind.SECRET, *item) for item in self.secrets.items())
@@ -104,10 +125,40 @@ class Facts:
         """If not, everyone may use every alias."""
         return self.has_pods or bool(self.policy.callers)
 
-    @property
-    def ramp_count(self) -> int:
-        """How many share each rate limit."""
-        return len(self.ramps) or 1
+    def pod_count(self, ramp: str) -> int:
+        """How many share each rate limit there."""
+        return countOf(self.ramp_pods.values(), ramp) or 1
+
+    def ramp_of(self, alias: Alias) -> str:
+        """An import is served where its exported alias is."""
+        return self.policy.of(self.table.followed(alias).id.namespace).ramp
+
+    def service_of(self, ramp: str) -> Inside | None:
+        return self.inside.get(self.ramps.service_of(ramp))
+
+    def way_in(self, ramp: str) -> str:
+        """Where to lead its clients. If it is missing the default one refuses them, lest they go direct."""
+        return ramp if self.service_of(ramp) else DEFAULT_RAMP
+
+    def ramp_at(self, addresses: Collection[str]) -> str | None:
+        """The ramp whose Service has all of these."""
+        services = {self._cluster_ips.get(address) for address in addresses}
+        return self.ramps.with_service(services.pop()) if len(services) == 1 else None
+
+    def steered_to(self, namespace: str) -> str:
+        placement = placement_of(self.steering, namespace)
+        return placement.steered if placement else self.policy.of(namespace).ramp
+
+    def serves(self, ramp: str | None, namespace: str) -> bool:
+        """Whether that ramp serves the namespace's aliases. While it moves, both ramps do."""
+        if ramp in (None, wanted := self.policy.of(namespace).ramp):
+            return True
+        placement = placement_of(self.steering, namespace)
+        return bool(placement and ramp in (placement.steered, *placement.others) and self.service_of(wanted))
+
+    def is_leaving(self, namespace: str) -> bool:
+        """Whether both the policy and DNS have the namespace on another ramp than the one that judges."""
+        return self.ramp_name not in (None, self.policy.of(namespace).ramp, self.steered_to(namespace))
 
     def caller_at(self, address: str) -> Caller | None:
         if caller := self.pods.at(address):

@@ -15,7 +15,9 @@ class Result(StrEnum):
     BAD_ALIAS = auto()
     NO_PORT = auto()
     UNKNOWN_CALLER = auto()
+    UNCONFIRMED_CALLER = auto()
     DENIED = auto()
+    WRONG_RAMP = auto()
     ADDRESS_DENIED = auto()
     OVER_LIMIT = auto()
     DNS_FAILED = auto()
@@ -43,7 +45,7 @@ class Reason(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """How a connection ended. `detail` is for the operator; only that of `bad_http` reaches a client."""
+    """How a connection ended. `detail` is for the operator; only `bad_http` and `wrong_ramp` tell it."""
 
     result: Result
     detail: str | None = None

@@ -7,6 +7,7 @@ from typing import Any
 import structlog
 import trio
 
+from egress_proxy.model.aliases.alias import Alias
 from egress_proxy.model.facts import Facts, Kind
 from egress_proxy.model.names import AliasId
 from egress_proxy.model.status.readiness import readiness
@@ -26,6 +27,7 @@ class AliasStates:
         self._uncounted: set[AliasId] = set()
         self._stale = True
         self._bad: set[AliasId] = set()
+        self._elsewhere: set[AliasId] = set()  # another ramp counts these
         self._mistaken: set[AliasId] = set()
 
     def changed(self, kind: Kind, key: Any) -> None:
@@ -50,7 +52,7 @@ class AliasStates:
         """A little later, because an import may arrive just before the alias that it names."""
         while True:
             async for alias_id in _in_turns(self._unreported):
-                if alias := self._facts.table.get(alias_id):
+                if (alias := self._facts.table.get(alias_id)) and self._is_ours(alias):
                     verdict = readiness(self._facts, alias)
                     if verdict.reason in ("BadAlias", "ClaimConflict", "Unreadable", "ClientCertExpired"):
                         log.warning("bad alias", alias=str(alias_id), cause=verdict.message)
@@ -61,7 +63,7 @@ class AliasStates:
         table = self._facts.table
         if self._stale:
             self._stale = False
-            self._uncounted.update(self._bad, (alias.id for alias in table))
+            self._uncounted.update(self._bad, self._elsewhere, (alias.id for alias in table))
         for secret_id in self._facts.secrets:  # a certificate expires with no change
             for effective in (each for each in table.naming(secret_id) if each.client_cert):
                 self._uncounted.update(each.id for each in (effective, *table.importing(effective.id)))
@@ -71,12 +73,17 @@ class AliasStates:
             async for alias_id in _in_turns(self._uncounted):
                 in_a_cluster.policy, in_a_cluster.real_names = self._facts.policy, self._facts.real_names
                 alias = table.get(alias_id)
-                if alias and (alias_id in self._mistaken or not readiness(in_a_cluster, alias).ready):
+                self._bad.discard(alias_id)
+                self._elsewhere.discard(alias_id)
+                if alias and not self._is_ours(alias):
+                    self._elsewhere.add(alias_id)
+                elif alias and (alias_id in self._mistaken or not readiness(in_a_cluster, alias).ready):
                     self._bad.add(alias_id)
-                else:
-                    self._bad.discard(alias_id)
-        bad = sum(1 for alias_id in self._bad if table.get(alias_id))
-        return {(Metric.ALIASES, ("ready",)): len(table) - bad, (Metric.ALIASES, ("bad",)): bad}
+        bad, elsewhere = (sum(map(table.__contains__, each)) for each in (self._bad, self._elsewhere))
+        return {(Metric.ALIASES, ("ready",)): len(table) - bad - elsewhere, (Metric.ALIASES, ("bad",)): bad}
+
+    def _is_ours(self, alias: Alias) -> bool:
+        return self._facts.ramp_name in (None, self._facts.ramp_of(alias))
 
 
 async def _in_turns(pending: set[AliasId]) -> AsyncIterator[AliasId]:

@@ -16,9 +16,10 @@ from egress_proxy.certs.real_names import described
 from egress_proxy.model.aliases.alias import Alias
 from egress_proxy.model.aliases.table import Table
 from egress_proxy.model.facts import Kind
+from egress_proxy.model.ramps import Steering
 from egress_proxy.model.real_names import RealNames
 from egress_proxy.sources.cluster.api import Api
-from egress_proxy.sources.cluster.configmaps import data_of, real_names_in, watch_config_maps
+from egress_proxy.sources.cluster.configmaps import data_of, real_names_in, steering_in, watch_config_maps
 from egress_proxy.sources.cluster.csr import CsrIssuer
 from egress_proxy.sources.feeds import Put, Source
 from egress_proxy.sources.files import Followed
@@ -41,17 +42,24 @@ def embedded(
 
 
 def by_signer(api: Api, namespace: str, changed: RootChanged, put: Put) -> tuple[Issuer, Source]:
-    def published(_: str, copy: tuple[str, RealNames | None] | None) -> None:
+    def published(_: str, copy: tuple[str, RealNames | None, Steering] | None) -> None:
         """What was last known holds while the controller mends a damaged or deleted copy."""
-        roots, names = copy or ("", None)
+        if not copy:
+            return
+        roots, names, steering = copy
+        put(Kind.STEERING, None, steering)
         if names:
             put(Kind.REAL_NAMES, None, names)
         with suppress(ValueError):
             changed(x509.load_pem_x509_certificates(roots.encode())[0])
 
-    mirror = Mirror[str, tuple[str, RealNames | None]](published)
+    mirror = Mirror[str, tuple[str, RealNames | None, Steering]](published)
     return CsrIssuer(api), watch_config_maps(
-        api, TRUST, lambda it: (data_of(it).get(ROOTS, ""), real_names_in(it)), mirror, namespace
+        api,
+        TRUST,
+        lambda it: (data_of(it).get(ROOTS, ""), real_names_in(it), steering_in(it)),
+        mirror,
+        namespace,
     )
 
 

@@ -55,6 +55,7 @@ class Ramp:
         """Whatever the operator can have got wrong is found here, before anything runs."""
         self._settings = settings
         self._ready = False
+        self._facts = settings.empty_facts()
         self._expiry = Expiry()
         self._answers = SecretAnswers()
         self._policy = feeds.from_policy(settings.policy, self._put)
@@ -65,7 +66,7 @@ class Ramp:
         else:
             api = self._api = Api(settings.kubeconfig)
             self._sources += feeds.from_cluster(
-                api, self._put, settings.ramp_namespace, identified=self._answers.service_changed
+                api, self._facts, self._put, identified=self._answers.service_changed
             )
             self._sources += feeds.from_ramps(api, settings.ramp_namespace, self._put)
         check_sources(settings.source_addresses)
@@ -82,7 +83,6 @@ class Ramp:
         self._config = WorkerConfig(
             settings, roots, own, limit, memory_limit, not self._trio_problem, self._buckets.fileno()
         )
-        self._facts = self._config.empty_facts()
         self._states = AliasStates(self._facts)
         self._ca_dir = settings.ca_dir or (default_ca_dir() if settings.aliases else None)
         self._real_names: issuing.RealNamesInFolder | None = None
@@ -166,6 +166,7 @@ class Ramp:
         log.info("admin listening", address=address_of(self._admin))
         log.info(
             "starting",
+            ramp=self._settings.ramp_name,
             cluster_domains=self._settings.domains,
             trust=str(self._ca_dir / "ca.crt") if self._ca_dir else SIGNER,
             max_connections=self._config.max_connections,

@@ -11,6 +11,7 @@ from egress_proxy.model.facts import Facts
 from egress_proxy.model.names import Endpoint
 from egress_proxy.model.policy.guard import Range
 from egress_proxy.model.policy.upstream_proxy import UpstreamProxy
+from egress_proxy.model.ramps import Ramps
 
 CONNECT = -1  # what a listener stands for if its clients say which port they want
 
@@ -45,12 +46,18 @@ class RampSettings:
     allow_ranges: tuple[Range, ...]
     policy: Path | None
     ramp_namespace: str
+    ramp_name: str
     source_addresses: tuple[str, ...]
     upstream_proxy: UpstreamProxy | None
     leaf_lifetime: float
     intercept_hosts: tuple[str, ...]
     workers: int
     limits: Limits
+
+    def empty_facts(self) -> Facts:
+        return Facts(
+            self.domains, self.allow_ranges, not self.aliases, Ramps(self.ramp_namespace), self.ramp_name
+        )
 
 
 @dataclass(frozen=True)
@@ -64,9 +71,6 @@ class WorkerConfig:
     memory_limit: int
     replace_trios_wait: bool
     buckets: int  # the descriptor of the rate limits' shared memory
-
-    def empty_facts(self) -> Facts:
-        return Facts(self.settings.domains, self.settings.allow_ranges, has_pods=not self.settings.aliases)
 
 
 def usable_cpus() -> int:

@@ -1,6 +1,7 @@
 """The data path of one process: its listeners, its open connections, and their draining."""
 
 from collections.abc import AsyncIterator, Container, Sequence
+from time import monotonic
 from typing import Any
 
 import trio
@@ -18,6 +19,7 @@ from egress_proxy.connection.io.socket import Socket
 from egress_proxy.connection.io.turns import Tenant
 from egress_proxy.connection.plan import Plans
 from egress_proxy.connection.relay.relay import QUIET, Relay
+from egress_proxy.connection.routing.continuity import Continuity
 from egress_proxy.connection.routing.router import Router
 from egress_proxy.connection.routing.withdrawal import AccessRecheck
 from egress_proxy.connection.serve import serve
@@ -63,6 +65,7 @@ class Worker:
         )
         self._acceptors: list[Acceptor] = []
         self._open: set[Connection] = set()
+        self._continuity: Continuity | None = None  # only while the API server is away
         self._totals = Totals()
         self._access_log = LineWriter(1)
         descriptors = 2 * tuning.connections_allowed()
@@ -112,6 +115,16 @@ class Worker:
     def put(self, kind: Kind, key: Any, value: Any) -> None:
         self._context.router.put(kind, key, value)
         self._context.limits.lay_out(self._context.router.facts, kind, key)
+        if kind is Kind.PODS_AS_OF:
+            self._continuity = None if value is None else Continuity(value)
+            if self._continuity:
+                self._nursery.start_soon(self._vouch_for_open, self._continuity)
+
+    async def _vouch_for_open(self, continuity: Continuity) -> None:
+        while self._continuity is continuity:
+            confirmed = (each for each in self._open if each.scope and not each.scope.unconfirmed)
+            continuity.still_open((each.record.caller_address for each in confirmed), monotonic())
+            await trio.sleep(continuity.pause)
 
     def expect(self, root: x509.Certificate) -> None:
         self._context.leaves.expect(root)
@@ -135,6 +148,8 @@ class Worker:
         story = serve_connect if port == CONNECT else serve
         connection = Connection(worker, story, client, port, next(self._ids), over_limit)
         if caller:
+            if self._continuity:
+                caller = self._continuity.on_arrival(caller, client.address, monotonic())
             connection.identify_as(caller)
         if over_limit and worker.limits.refusing > MAX_REFUSING:
             return connection.turn_away()

@@ -95,7 +95,7 @@ async def _run(channel: Channel) -> None:
     async with trio.open_nursery() as nursery:
         nursery.start_soon(channel.keep_sending)
         worker = Worker(
-            nursery, config, config.empty_facts(), issuer, listeners, connection_limits, issuer.token
+            nursery, config, config.settings.empty_facts(), issuer, listeners, connection_limits, issuer.token
         )
         async for message in messages:
             match message:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from hashlib import sha256
 from typing import Any, BinaryIO
 
@@ -59,8 +59,10 @@ class Suggestions:
         else:
             self.ports[key].add(number)
 
-    def services(self, ramp: str, intercepted: Collection[str] = ()) -> Iterator[dict[str, Any]]:
-        """`ramp` is its Service's full name."""
+    def services(
+        self, ramp: Callable[[str], str], intercepted: Collection[str] = ()
+    ) -> Iterator[dict[str, Any]]:
+        """`ramp` gives the full name of a namespace's ramp."""
         for (namespace, host), ports in sorted(self.ports.items()):
             annotations = {"egress-proxy/mode": "passthrough"}
             if ports == {443} and covers(intercepted, host):
@@ -73,7 +75,7 @@ class Suggestions:
                 "metadata": {"name": service_name(host), "namespace": namespace, "annotations": annotations},
                 "spec": {
                     "type": "ExternalName",
-                    "externalName": host if plain else ramp,
+                    "externalName": host if plain else ramp(namespace),
                     "ports": [{"name": f"tcp-{port}", "port": port} for port in sorted(ports)],
                 },
             }

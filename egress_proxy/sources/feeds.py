@@ -24,8 +24,6 @@ from egress_proxy.sources.folder import ManifestReader, Manifests
 from egress_proxy.sources.manifests import load_policy
 from egress_proxy.sources.mirror import Mirror
 
-RAMP_ACCOUNT = "egress-proxy"  # the chart's
-
 Put = Callable[[Kind, Any, Any], None]
 
 
@@ -57,13 +55,13 @@ def from_files(
 
 def from_cluster(
     api: Api,
+    facts: Facts,
     put: Put,
-    ramp_namespace: str,
     pods: bool = True,
     identified: Callable[[AliasId, object, str], None] = lambda *_: None,
 ) -> list[Source]:
     """`identified` is told of each Service too, with its UID if it names a Secret."""
-    secrets = Secrets(api, f"{ramp_namespace}:{RAMP_ACCOUNT}", put)
+    secrets = Secrets(api, facts, put)
 
     def changed(key: AliasId, value: tuple[object, str] | None) -> None:
         service, uid = value or (None, "")
@@ -73,7 +71,9 @@ def from_cluster(
     services = Watch(api, SERVICES, digest_with_uid, Mirror[Any, Any](changed))
     secrets.services_listed = services.listed
     sources: list[Source] = [services, secrets, watch_remote_cas(api, put)]
-    return [*sources, watch_pods(api, _mirror(put, Kind.POD))] if pods else sources
+    if pods:
+        sources.append(watch_pods(api, _mirror(put, Kind.POD), partial(put, Kind.PODS_AS_OF, None)))
+    return sources
 
 
 def watch_remote_cas(api: Api, put: Put) -> Source:
@@ -109,15 +109,14 @@ def snapshot(
     aliases: Path | None,
     api: Api | None,
     policy: Path | None,
-    ramp_namespace: str,
     pods: bool = False,
 ) -> Facts:
     """Fills `facts` once, with no watch. With `pods` it reads Pods too, as a ramp does."""
     sources = from_files(aliases, facts.put) if aliases else []
     if api:
-        sources += from_cluster(api, facts.put, ramp_namespace, pods)
-        sources += from_ramps(api, ramp_namespace, facts.put) if pods else []
-    for source in sources + from_policy(policy, facts.put):
+        sources += from_cluster(api, facts, facts.put, pods)
+        sources += from_ramps(api, facts.ramps.namespace, facts.put) if pods else []
+    for source in from_policy(policy, facts.put) + sources:
         try:
             trio.run(source.relist)
         except ApiError as error:

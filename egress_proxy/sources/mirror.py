@@ -1,6 +1,6 @@
 """Turns a source's lists and events into just the changes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Generic, TypeVar
 
 import trio
@@ -26,9 +26,18 @@ class Mirror(Generic[K, V]):
         self._changed(key, value)
 
     async def replace(self, everything: Mapping[K, V]) -> None:
-        """Applies a full listing, touching only what differs and letting traffic flow in between."""
-        gone = [key for key in self.known if key not in everything]
-        for count, key in enumerate([*everything, *gone], 1):
-            self.put(key, everything.get(key))
+        await self.apply(self.differences(everything.items()))
+
+    def differences(self, listing: Iterable[tuple[K, V | None]]) -> dict[K, V | None]:
+        """From a full listing, of which it keeps only what is new. A thread may call it."""
+        unseen = self.known.copy()
+        changes = {key: value for key, value in listing if unseen.pop(key, None) != value}
+        changes.update(dict.fromkeys(unseen))
+        return changes
+
+    async def apply(self, changes: Mapping[K, V | None]) -> None:
+        """Lets traffic flow in between."""
+        for count, (key, value) in enumerate(changes.items(), 1):
+            self.put(key, value)
             if count % _BETWEEN_CHECKPOINTS == 0:
                 await trio.lowlevel.checkpoint()

@@ -10,18 +10,16 @@ from egress_proxy.certs.bundle import TRUST
 from egress_proxy.model.aliases.alias import Alias
 from egress_proxy.model.facts import Facts, Kind
 from egress_proxy.model.names import AliasId
-from egress_proxy.model.real_names import RealNames
 from egress_proxy.model.results import BadInput
 from egress_proxy.model.secrets.credentials import Auth
 from egress_proxy.model.secrets.secret import Absence, SecretId, not_granted
 from egress_proxy.model.status.condition import Condition
 from egress_proxy.model.status.readiness import Readiness
-from egress_proxy.sources.cluster.api import Api, ApiError
-from egress_proxy.sources.cluster.configmaps import real_names_in, watch_config_maps
-from egress_proxy.sources.cluster.grants import is_account, is_granted
+from egress_proxy.sources.cluster.api import Api, ApiError, Json
+from egress_proxy.sources.cluster.configmaps import real_names_in, steering_in, watch_config_maps
+from egress_proxy.sources.cluster.grants import is_granted, own_username
 from egress_proxy.sources.cluster.services import SERVICES, Seen, digest_with_status
 from egress_proxy.sources.cluster.watch import Watch
-from egress_proxy.sources.feeds import RAMP_ACCOUNT
 from egress_proxy.sources.mirror import Mirror
 
 
@@ -48,24 +46,27 @@ class Reports:
         return self.services[alias].condition if alias in self.services else None
 
 
-def read_reports(api: Api, facts: Facts, ramp_namespace: str) -> Reports:
-    """Reads the conditions and the real names, and corrects the Secrets in `facts` to the ramp's rights."""
+def read_reports(api: Api, facts: Facts) -> Reports:
+    """Reads the conditions and the real names, and corrects the Secrets in `facts` to their ramps' rights."""
     services = Mirror[AliasId, Seen](lambda *_: None)
     try:
         trio.run(Watch(api, SERVICES, digest_with_status, services).relist)
     except ApiError as error:
         raise BadInput(f"cannot list services: {error}") from None
     with suppress(ApiError):  # the conditions then say whether a host is listed
-        told = Mirror[str, RealNames | None](lambda _, names: facts.put(Kind.REAL_NAMES, None, names))
-        trio.run(watch_config_maps(api, TRUST, real_names_in, told, ramp_namespace).relist)
-    account, unchecked = f"{ramp_namespace}:{RAMP_ACCOUNT}", set()
-    if facts.secrets and not is_account(api, account):
-        facts.reads_secrets = False
-        for secret_id, secret in list(facts.secrets.items()):
+        told = Mirror[str, Json](lambda *_: None)
+        trio.run(watch_config_maps(api, TRUST, dict, told, facts.ramps.namespace).relist)
+        for config_map in told.known.values():
+            facts.put(Kind.REAL_NAMES, None, real_names_in(config_map))
+            facts.put(Kind.STEERING, None, steering_in(config_map))
+    ours, unchecked = facts.ramps.with_user(own_username(api)) if facts.secrets else None, set()
+    for secret_id, secret in list(facts.secrets.items()):
+        if (ramp := facts.policy.of(secret_id.namespace).ramp) != ours:
+            facts.reads_secrets, account = False, facts.ramps.account_of(ramp)
             granted = is_granted(api, account, secret_id)
             if granted is False:
                 facts.put(Kind.SECRET, secret_id, not_granted(secret_id, account))
-            elif secret.absence is Absence.NOT_GRANTED:
+            elif secret.absence in (Absence.NOT_GRANTED, Absence.ELSEWHERE):
                 facts.put(Kind.SECRET, secret_id, None)
                 unchecked.add(secret_id)
             elif granted is None:

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from egress_proxy.model.aliases.alias import Alias
 from egress_proxy.model.facts import Facts, Kind
 from egress_proxy.model.names import AliasId
+from egress_proxy.model.ramps import Ramps
 from egress_proxy.model.results import Refusal
 from egress_proxy.model.status.readiness import Readiness, readiness
 from egress_proxy.sources.cluster.api import Api
@@ -13,10 +14,10 @@ from egress_proxy.sources.cluster.watch import Watch
 from egress_proxy.sources.feeds import Source, watch_remote_cas
 from egress_proxy.sources.mirror import Mirror
 
-# We judge these ourselves, and sooner. A link mends the first.
+# We judge these ourselves, and sooner. A link mends the first two.
 _KNOWN_HERE = (
-    "DnsNotSteered", "NotGranted", "HostDenied", "Unreadable", "ClaimConflict", "NoRamp", "AddressDenied",
-    "PortNotExposed",
+    "DnsNotSteered", "WrongRamp", "NotGranted", "HostDenied", "Unreadable", "ClaimConflict", "NoRamp",
+    "AddressDenied", "PortNotExposed",
 )  # fmt: skip
 
 
@@ -25,8 +26,8 @@ class Aliases:
 
     resolve: Callable[[str], Awaitable[list[str]]]
 
-    def __init__(self, api: Api, domains: Sequence[str], ramp: AliasId) -> None:
-        self.facts, self.ramp = Facts(domains, has_pods=True), ramp
+    def __init__(self, api: Api, domains: Sequence[str], ramps: Ramps) -> None:
+        self.facts = Facts(domains, has_pods=True, ramps=ramps)
         self.facts.reads_secrets = False
         self._services = Mirror[AliasId, Seen](self._changed)
         self.sources: list[Source] = [
@@ -39,7 +40,7 @@ class Aliases:
 
     def verdict(self, alias: Alias) -> Readiness:
         """Judges everything about the alias but DNS."""
-        if not (verdict := readiness(self.facts, alias, self.ramp)).ready:
+        if not (verdict := readiness(self.facts, alias, installed=True)).ready:
             return verdict
         effective = self.facts.table.effective_alias(alias)
         condition = self._services.known[alias.id].condition or self._services.known[effective.id].condition
@@ -52,9 +53,8 @@ class Aliases:
             return verdict
         return condition.verdict
 
-    async def reaches_ramp(self, name: str) -> bool:
-        service = self.facts.inside.get(self.ramp)
+    async def reaches_ramp(self, name: str, ramp: str) -> bool:
         try:
-            return bool(service and set(await self.resolve(name)) <= set(service.addresses))
+            return self.facts.ramp_at(await self.resolve(name)) == ramp
         except Refusal:
             return False

@@ -11,7 +11,8 @@ import trio
 
 from egress_proxy.connection.upstream.resolve import Resolver
 from egress_proxy.listen import address_of, listen
-from egress_proxy.model.names import AliasId, Endpoint
+from egress_proxy.model.names import Endpoint
+from egress_proxy.model.ramps import Ramps
 from egress_proxy.report.http_server import admin_routes, serve_routes
 from egress_proxy.report.metrics import Samples
 from egress_proxy.sources.cluster.api import Api
@@ -49,8 +50,8 @@ class Webhook:
     def __init__(self, settings: WebhookSettings) -> None:
         self._settings = settings
         self._ready = False
-        api, ramp = Api(settings.kubeconfig), AliasId(settings.ramp_namespace, settings.ramp_service)
-        self._aliases = Aliases(api, settings.domains, ramp)
+        api, ramps = Api(settings.kubeconfig), Ramps(settings.ramp_namespace, settings.ramp_service)
+        self._aliases = Aliases(api, settings.domains, ramps)
         self._certificate = ServingCertificate(api, settings.namespace, settings.cert_secret)
         self._trusting = Mirror[str, bool](lambda *_: None)
         self._sources: list[Source] = [

@@ -30,7 +30,7 @@ from egress_proxy.model.pods.links import fit_for_hosts_file, leads_elsewhere, n
 from egress_proxy.model.pods.no_proxy import direct
 from egress_proxy.model.pods.proxy_env import DIRECT, NO_GRPC_PROXY, omits_the_cluster, proxy_variables
 from egress_proxy.model.routing.access import denial
-from egress_proxy.model.status.steering import leads_to, names_a_service
+from egress_proxy.model.status.steering import names_a_service, points_at_its_ramp
 from egress_proxy.webhook.admission import CATCH_UP, allowed, refused
 from egress_proxy.webhook.aliases import Aliases
 
@@ -83,7 +83,7 @@ class PodWebhook:
         injection, problems = await self._injection(namespace, pod, annotations)
         if waits and problems:
             return refused("; ".join(problems[:5]))
-        variables = injection.variables(lambda _: False)
+        variables = injection.variables({})
         envs = {
             quote(each.get("name")): environment(each, variables, injection.editable)
             for _, each in injection.containers(pod["spec"])
@@ -108,16 +108,18 @@ class PodWebhook:
         scope = Scope(namespace, declared)
         links = await self._resolve(scope)
         problems += [f"the link {link.alias} is not ready: {link.problem}" for link in links if link.problem]
-        ramp = self._facts.inside.get(self._aliases.ramp)
         proxy, complete = {}, True
         if _proxy_env(annotations) != "false":
             containers = [*(pod["spec"].get("initContainers") or ()), *pod["spec"]["containers"]]
-            inside = direct(self._facts, scope, containers)
-            proxy, complete = proxy_variables(self._facts, self._aliases.ramp, inside), inside.complete
+            ramp = self._facts.way_in(self._facts.policy.of(namespace).ramp)
+            elsewhere = [link for link in links if self._facts.ramp_at(link.ramp) not in (None, ramp)]
+            inside = direct(
+                self._facts, scope, containers, [link.real_name for link in elsewhere if link.real_name]
+            )
+            proxy, complete = proxy_variables(self._facts, ramp, inside), inside.complete
         injection = Injection(
             links,
             self._facts.table.domains[0],
-            ramp.addresses if ramp else (),
             proxy,
             set(split_list(annotations.get("skip-variables", "").upper())),
             set(split_list(annotations.get("skip-containers", "").lower())),
@@ -157,13 +159,14 @@ class PodWebhook:
         closed = alias and facts.policy.enforced and denial(facts, Scope(namespace, None), alias)
         if not alias or not verdict or closed or verdict.reason == "NotGranted":
             return Link(alias_id, names[-1], problem=f"no alias of that name is open to {namespace}")
-        if names_a_service(facts.table, alias, aliases.ramp):
+        if names_a_service(facts, alias):
             return Link(alias_id, names[-1], alias.ports[0].number if alias.ports else None)
         effective = alias if facts.problem(alias) else facts.table.effective_alias(alias)
-        steered = leads_to(alias, aliases.ramp, facts.table.domains)
+        ramp = facts.way_in(facts.ramp_of(alias))
+        steered = points_at_its_ramp(facts, alias)
         if not steered:
             with trio.move_on_at(deadline):
-                steered = await aliases.reaches_ramp(names[-1])
+                steered = await aliases.reaches_ramp(names[-1], ramp)
         short = [
             f"{alias_id.name}.{alias_id.namespace}",
             *[alias_id.name] * (alias_id.namespace == namespace),
@@ -177,7 +180,8 @@ class PodWebhook:
         unsteered = real if steered else [*reversed(names), *short, *real]
         port = effective.ports[0].number if effective.ports else 443
         problem = None if verdict.ready else verdict.message
-        link = Link(alias_id, names[-1], port, unsteered, problem)
+        service = facts.service_of(ramp)
+        link = Link(alias_id, names[-1], port, service.addresses if service else (), unsteered, problem)
         real_name = name_that_verifies(facts, alias)
         if real_name and not problem and leads_elsewhere(facts, scope, alias, real_name):
             return link._replace(
@@ -195,7 +199,7 @@ def _patched(response: Json, changes: list[Json]) -> Json:
 def _skip_warnings(injection: Injection) -> list[str]:
     """Warns of unknown skipped variables. An unknown container may yet be added, as by a debugger."""
     ours = [
-        *injection._replace(skip_variables=(), gives_trust=True).variables(lambda _: False),
+        *injection._replace(skip_variables=(), gives_trust=True).variables({}),
         *SKIPPED_WITH,
         NO_GRPC_PROXY.upper(),
     ]

@@ -14,7 +14,7 @@ from egress_proxy.webhook.services import ServiceWebhook
 def routes(
     aliases: Aliases, has_trust: Callable[[str], bool], refuses: bool, private: PrivatePaths | None
 ) -> Routes:
-    pods, services = PodWebhook(aliases, has_trust), ServiceWebhook(aliases.facts, aliases.ramp, refuses)
+    pods, services = PodWebhook(aliases, has_trust), ServiceWebhook(aliases.facts, refuses)
     public = {
         "/inject": reviews("Pod", pods.admit_for_anyone if private else pods.admit),
         "/validate": reviews("Service", services.admit),

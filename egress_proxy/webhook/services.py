@@ -8,11 +8,10 @@ from pathlib import Path
 from egress_proxy.model.aliases.alias import Alias
 from egress_proxy.model.aliases.misplaced import misplaced
 from egress_proxy.model.aliases.service import our_annotations, parse_alias
-from egress_proxy.model.aliases.table import Table
-from egress_proxy.model.facts import Facts
-from egress_proxy.model.names import AliasId
+from egress_proxy.model.facts import Facts, Inside
 from egress_proxy.model.parsers import PREFIX
 from egress_proxy.model.pods.injection import Json
+from egress_proxy.model.ramps import DEFAULT_RAMP
 from egress_proxy.model.results import BadInput
 from egress_proxy.model.status.preview import problem_alone
 from egress_proxy.model.status.steering import names_a_service
@@ -23,9 +22,8 @@ _SOUND_SPEC = {"externalName": "remote.invalid", "ports": [{"port": 443}]}
 
 
 class ServiceWebhook:
-    def __init__(self, facts: Facts, ramp: AliasId, refuses: bool) -> None:
+    def __init__(self, facts: Facts, refuses: bool) -> None:
         self._facts = facts
-        self._ramp = ramp
         self._refuses = refuses
 
     async def admit(self, request: Json) -> Json:
@@ -42,8 +40,8 @@ class ServiceWebhook:
         if own and old and self._is_good(old):
             return refused(f"{name}: this edit would take a good alias down: {'; '.join(problems)}")
         if alias and not own:
-            ramp = self._facts.inside.get(self._ramp)
-            problems += filter(None, [problem_alone(alias, self._facts.table.domains, self._ramp, ramp)])
+            ramp = self._facts.service_of(DEFAULT_RAMP)  # all have the same ports
+            problems += filter(None, [self._problem_alone(alias, ramp)])
         return allowed([f"{name}: {problem}" for problem in problems])
 
     def _alias(self, service: Json) -> Alias | None:
@@ -53,11 +51,11 @@ class ServiceWebhook:
             raise ValueError(error) from None
         if not found or _annotations(service):
             return found.alias if found else None
-        nobody = Table(self._facts.table.domains)
-        return None if names_a_service(nobody, found.alias, self._ramp) else found.alias
+        nobody = Facts(self._facts.table.domains, ramps=self._facts.ramps)
+        return None if names_a_service(nobody, found.alias) else found.alias
 
-    def _problem_alone(self, alias: Alias) -> str | None:
-        return problem_alone(alias, self._facts.table.domains, self._ramp)
+    def _problem_alone(self, alias: Alias, ramp: Inside | None = None) -> str | None:
+        return problem_alone(alias, self._facts.table.domains, self._facts.ramps, ramp)
 
     def _is_good(self, service: Json) -> bool:
         alias = self._alias(service)

@@ -1,4 +1,4 @@
-"""A real API server that is filled in seconds.
+"""A real API server that is filled quickly.
 
 It stores one Pod and one alias of each mode. Copies of those bytes then go straight into etcd, so they
 are what it would have stored itself. A copy's name and address have the original's length, as protobuf needs.
@@ -6,19 +6,22 @@ are what it would have stored itself. A copy's name and address have the origina
 
 import json
 import shutil
+import signal
+import threading
+import time
 import uuid
 from base64 import b64decode, b64encode
-from collections.abc import Iterable
-from contextlib import closing
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from http.client import HTTPConnection
-from itertools import islice
+from itertools import count, islice
 
 from loadtest.support import objects
 from loadtest.support.lab import Lab, VoidRun
 from loadtest.support.objects import Json
 from tests.support.control_plane import ControlPlane
-from tests.support.waiting import wait_for
+from tests.support.waiting import background, wait_for
 
 NAMESPACES = 100
 CROWDED_TENTHS = 3  # Of the aliases, in the first namespace.
@@ -55,6 +58,7 @@ class Template:
 
 
 class Cluster(ControlPlane):
+    go_settings = ("GOGC", "200"), ("GOMEMLIMIT", "12GiB")
     pod_bytes: int  # As JSON, which is what the ramp reads.
 
     def fill(self, aliases: int, pods: int) -> None:
@@ -74,18 +78,40 @@ class Cluster(ControlPlane):
         ]
         crowd = aliases * CROWDED_TENTHS // 10
         homes = (namespace(0 if n < crowd else 1 + n % (NAMESPACES - 1)) for n in range(aliases))
-        self._alias = modes[0]
+        self._numbers = count(pods)
         self._write(modes[n % 2].stamp(n, home) for n, home in enumerate(homes))
         self._write(self._pod.stamp(n, namespace(n)) for n in range(pods))
         last = name.replace(objects.SERIAL, f"{pods - 1:07}")
         cached = f"/api/v1/namespaces/{namespace(pods - 1)}/pods/{last}?resourceVersion=0"
         wait_for(lambda: self.call("GET", cached)[0] == 200, "the API server to catch up", PATIENCE)
 
-    def restart_with_gap(self, number: int) -> None:
-        """Add an alias and a Pod while the API server is away. No watch can resume across that."""
-        self.stop()
-        self._write([self._alias.stamp(number, namespace(0)), self._pod.stamp(number, namespace(number))])
-        self.start()
+    def hang(self, seconds: float) -> None:
+        self._processes["kube-apiserver"].send_signal(signal.SIGSTOP)
+        time.sleep(seconds)
+        self._processes["kube-apiserver"].send_signal(signal.SIGCONT)
+
+    @contextmanager
+    def churning(self, per_second: int) -> Iterator[None]:
+        """Half of the changes make a Pod, and half delete one."""
+        done = threading.Event()
+
+        def churn() -> None:
+            start, last = time.monotonic(), list[Record]()
+            for turn in count(1):
+                new = [self._pod.stamp(n, namespace(n)) for n in islice(self._numbers, per_second // 20)]
+                self._write(new)
+                for key, _ in last:
+                    self._ask_etcd("deleterange", {"key": _text(key)})
+                last = new
+                if done.wait(start + turn / 10 - time.monotonic()):
+                    return
+
+        churning = background(churn)
+        try:
+            yield
+        finally:
+            done.set()
+        churning.result(PATIENCE)
 
     def _take(self, folder: str, stored: Json) -> Template:
         """Remove an object from etcd, and keep its bytes."""
@@ -104,7 +130,7 @@ class Cluster(ControlPlane):
             connection.request("POST", f"/v3/kv/{verb}", json.dumps(request))
             reply = connection.getresponse()
             if reply.status != 200:
-                raise VoidRun("etcd answered {reply.status}: {reply.read(300)!r}")
+                raise VoidRun(f"etcd answered {reply.status}: {reply.read(300)!r}")
             answer: Json = json.load(reply)
             return answer
 

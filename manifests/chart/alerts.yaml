@@ -25,7 +25,7 @@ groups:
       # One failure stays in a rate for under two minutes, so it alone cannot last the `for` of these.
       - alert: EgressProxyRemoteFailing
         expr: >-
-          sum by (alias) (rate(egress_proxy_connections_total{result=~"bad_alias|dns_failed|connect_failed|remote_untrusted|login_failed"}[2m]))
+          sum by (alias) (rate(egress_proxy_connections_total{result=~"bad_alias|wrong_ramp|unconfirmed_caller|dns_failed|connect_failed|remote_untrusted|login_failed"}[2m]))
           / sum by (alias) (rate(egress_proxy_connections_total[2m])) > 0.1
         for: 2m
         labels: {severity: warning}

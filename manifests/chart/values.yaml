@@ -61,13 +61,17 @@ ramp:
   extraArgs: []   # flags of `egress-proxy serve`, such as --idle-timeout=4h
   extraEnv: []    # `explain` sees these too, so set EGRESS_PROXY_RESOLVER here and not as a flag
 
+# More ramps, by name, such as {payments: {nodeSelector: {example.com/egress: payments}}}. Each takes the keys of
+# `ramp`, and has its values for the rest. `policy.namespaces.NAMESPACE.ramp` says whose it is.
+extraRamps: {}
+
 controller:
   # Holds the CA's key, and is kept on uninstall. It may exist already.
   namespace: egress-control
   # false never renders the Namespace. Use that with `helm template`, so that no render holds the CA's.
   createNamespace: true
   replicas: 2
-  # Stay off the nodes that match ramp.nodeSelector. Turn it off if every node does.
+  # Stay off the nodes that match a ramp's nodeSelector. Turn it off if every node does.
   avoidRampNodes: true
   nodeSelector: {}
   tolerations: []

@@ -183,6 +183,29 @@ def test_it_follows_the_endpoint_and_keeps_what_others_added(cluster, fleet):
     assert not fleet.events("moving")
 
 
+def test_an_annotation_that_a_user_wrote_is_never_overwritten(cluster, fleet):
+    fleet.add("tuned", "api.test", annotations={HOSTNAME: "first.test"})
+    theirs = {
+        "egress-proxy/target": "inner.test",
+        "external-dns.kubernetes.io/target": "front.test",
+        NEW_HOSTNAME: "chosen.test",
+    }
+    cluster.patch(fleet.alias("tuned"), {"metadata": {"annotations": theirs}})
+    fleet.change(
+        "tuned", endpoint("api.test", 443) | {"metadata": {"annotations": {HOSTNAME: "second.test"}}}
+    )
+    wait_for(lambda: cluster.get(service("tuned"))["spec"]["ports"][0]["port"] == 443, "the new port")
+    assert cluster.get(service("tuned"))["metadata"]["annotations"] == theirs | {HOSTNAME: "second.test"}
+
+
+def test_an_ipv6_alias_stays_on_the_ramp_that_its_owner_chose(cluster, fleet):
+    fleet.add("own-ramp", "2001:db8::1")
+    chosen = "egress-proxy-pay.egress-system.svc.corp.test"
+    cluster.patch(fleet.alias("own-ramp", "2001:db8::1"), {"spec": {"externalName": chosen}})
+    fleet.change("own-ramp", endpoint("2001:db8::2"))
+    assert fleet.alias("own-ramp", "2001:db8::2")["spec"]["externalName"] == chosen
+
+
 def test_damage_is_repaired_and_a_restored_cluster_owns_its_alias(cluster, fleet):
     names = "edited", "deleted", "restored"
     for name in names:

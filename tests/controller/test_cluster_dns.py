@@ -9,7 +9,7 @@ import trio
 
 from egress_proxy.connection.upstream.resolve import Resolver
 from egress_proxy.model.facts import Facts, Kind
-from egress_proxy.model.names import AliasId, Endpoint
+from egress_proxy.model.names import Endpoint
 from egress_proxy.model.routing.route import Wire
 from egress_proxy.ramp.explain.steps import Question
 from egress_proxy.ramp.explain.way_in import dns_step
@@ -143,10 +143,10 @@ async def test_explain_asks_as_a_pod_does_under_autopath(cluster, coredns, snipp
     for manifest in RAMP_SERVICE, service("shop/pay"), service("shop/real"):
         facts.put(Kind.SERVICE, *digest_service(cluster.get(manifest)))
     unused = dict.fromkeys(["address", "caller", "pod", "resolver", "trust", "sources", "own_ports", "proxy"])
-    ask = partial(Question, port=443, wire=Wire.TLS, ramp=AliasId("egress-system", "egress-proxy"), **unused)
+    ask = partial(Question, port=443, wire=Wire.TLS, asked_in=None, **unused)
     async with trio.open_nursery() as nursery:
         resolver = Resolver(nursery, Endpoint("127.0.0.1", server.port))
         names = "pay.shop.svc", "pay.shop", "real.remote.test"
-        long, short, real = [await dns_step(facts, ask(name), resolver) for name in names]
+        long, short, real = [await dns_step(facts, ask(name), "shop", resolver) for name in names]
     assert (long.passed, short.passed, real.passed) == (True, False, False)
     assert (short.cure, "autopath" in real.text) == ("call it as pay.shop.svc", True)

@@ -78,6 +78,7 @@ def stated(defaults):
 
 def chart_values(schema, values, prefix=""):
     for key, inner in schema["properties"].items():
+        inner = schema["definitions"]["ramp"] if key == "ramp" else inner
         if "properties" in inner and key != "policy":
             yield from chart_values(inner, values[key], f"{prefix}{key}.")
         elif prefix or key not in ("global", "enabled"):  # Helm gives those two to any subchart

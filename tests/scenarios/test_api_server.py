@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from contextlib import contextmanager
 
 import pytest
@@ -11,7 +12,8 @@ from tests.support.clients import connect, curl
 from tests.support.messages import get
 from tests.support.proxy import run
 from tests.support.remotes import HttpRemote
-from tests.support.services import RAMP, reencrypt
+from tests.support.services import MARKER, RAMP, reencrypt, secret
+from tests.support.tenants import opened, pod, visit, within
 from tests.support.waiting import PATIENCE, background, wait_for
 
 RECOVERY = 60  # retries back off
@@ -157,6 +159,29 @@ def test_a_silent_watch_is_replaced(create, behind_relay):
     with proxy, without_a_blink(proxy):
         create("unheard")
         wait_for_status(proxy, "unheard", 200, RECOVERY)
+
+
+def test_a_quiet_address_gets_no_key_while_it_may_be_another_pods(cluster, remote, behind_relay):
+    def result(address, name="keyed"):
+        return visit(proxy, address, name)["result"]
+
+    cluster.create(secret("shop/key", X_Key=MARKER))
+    cluster.create(reencrypt("shop/keyed", {80: remote.port}, credentials="key"))
+    quiet, connected = within(None), within(None)
+    cluster.run(gone := pod("shop/gone"), quiet)
+    cluster.run(pod("shop/connected"), connected)
+    proxy, relay = behind_relay(constants={"connection.routing.continuity.LONGEST_GAP": 2})
+    with proxy, opened(proxy, connected, "keyed") as kept:
+        relay.cut_off()
+        proxy.wait_for_event("cannot watch; keeping what is known", source="pods")
+        cluster.delete(gone)
+        cluster.run(pod("bank/successor"), quiet)
+        time.sleep(2.1)  # any call from that address would count as its being in use
+        assert (result(quiet), result(quiet, "pay")) == ("unconfirmed_caller", "ok")
+        assert (get(kept, "keyed").status, result(connected)) == (200, "ok")
+        relay.is_cut_off = False
+        wait_for(lambda: result(quiet, "keyed.shop") == "denied", "the new Pod to be known", RECOVERY)
+        assert result(connected) == "ok"
 
 
 def test_a_blocked_watch_does_not_delay_the_exit(behind_relay):

@@ -75,6 +75,7 @@ def test_aliases_prints_a_table_or_json(tmp_path):
         "message": "reencrypt to remote.test",
         "ports": [],
         "callers": ["*"],
+        "ramp": "default",
         "allow_namespaces": [],
         "allow_requests": None,
         "rate_limit": None,

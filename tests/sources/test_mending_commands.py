@@ -30,7 +30,7 @@ class Tenant:
         need("kubectl")
 
     def problem(self, namespace):
-        facts = feeds.snapshot(Facts(["cluster.local"]), None, self._api, None, "egress-system")
+        facts = feeds.snapshot(Facts(["cluster.local"]), None, self._api, None)
         return facts.problem(facts.table.get(AliasId(namespace, "pay"))) or "ready"
 
     def shell(self, command, stdin=None):

@@ -109,3 +109,14 @@ async def test_a_restore_is_noticed_though_the_revision_has_overtaken_ours(clust
     write(cluster, 150)
     assert cluster.revision() > before
     await until(lambda: watcher.state() == BACKED_UP)
+
+
+@pytest.mark.parametrize("stream", [2])
+async def test_it_is_noticed_though_no_request_failed_and_the_revision_has_overtaken_ours(cluster, watcher):
+    before, watcher.link.open = cluster.revision(), False
+    await until(lambda: watcher.link.held == 3)
+    await trio.to_thread.run_sync(cluster.restore)
+    await trio.to_thread.run_sync(write, cluster, 150)
+    assert cluster.revision() > before
+    watcher.link.open = True
+    await until(lambda: watcher.state() == BACKED_UP)

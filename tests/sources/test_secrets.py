@@ -32,7 +32,7 @@ class Ramp:
 
     def __init__(self, account):
         self.facts, self.problems = Facts(["cluster.local"]), []
-        self.sources = feeds.from_cluster(Api(account.kubeconfig), self._put, "egress-system", pods=False)
+        self.sources = feeds.from_cluster(Api(account.kubeconfig), self.facts, self._put, pods=False)
 
     def _put(self, *change):
         self.facts.put(*change)

@@ -46,8 +46,16 @@ class ApiRelay(Remote):
         )
         self.lists = []  # the query of each list of Services
         self.watches = []  # each Watch of Services
+        self._every_watch = []
         self.requests = []  # each one's method and target, refused or not
         self.throttles = lambda method, target: False  # whether to answer 429
+        self.is_cut_off = False
+
+    def cut_off(self):
+        """The cluster goes on, and the client cannot reach it."""
+        self.is_cut_off = True
+        for watch in self._every_watch:
+            watch.end()
 
     def rotate_token(self):
         """As the kubelet does it, except that the old token is void at once."""
@@ -62,7 +70,9 @@ class ApiRelay(Remote):
             url = urlsplit(target)
             query = parse_qs(url.query.lower())
             of_services = url.path.endswith("/services")
-            if request.all("authorization") != [f"Bearer {self._token}"]:
+            if self.is_cut_off:
+                stream.send(response(status="503 Service Unavailable"))
+            elif request.all("authorization") != [f"Bearer {self._token}"]:
                 stream.send(response(status="401 Unauthorized"))
             elif self.throttles(method, target):
                 stream.send(response(b"Too many requests", "Retry-After: 1", status="429 Too Many Requests"))
@@ -78,6 +88,7 @@ class ApiRelay(Remote):
         reply = self._control_plane.open("GET", target).getresponse()
         stream.send(head(f"HTTP/1.1 {reply.status} Relayed", "Transfer-Encoding: chunked"))
         record.append(watch := Watch())
+        self._every_watch.append(watch)
         background(_follow, reply, watch)
         while event := watch.events.get():
             stream.send(b"%x\r\n%b\r\n" % (len(event), event))

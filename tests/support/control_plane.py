@@ -33,6 +33,8 @@ Account = namedtuple("Account", "kubeconfig token")
 class ControlPlane:
     """`stop()` and `start()` take the API server away and bring it back, with its port and its objects."""
 
+    go_settings = (("GOGC", "400"),)  # collecting less often saves a quarter of the start
+
     def __init__(self, folder, flags=(), ca=None):
         self.folder = folder
         self.ca = ca or trustme.CA()
@@ -234,7 +236,7 @@ class ControlPlane:
 
     def _spawn(self, name, *flags):
         if name not in self._processes:
-            env = environment({"GOGC": "400"})  # collecting less often saves a quarter of the start
+            env = environment(dict(self.go_settings))
             with open(self.folder / f"{name}.log", "ab") as log:
                 self._processes[name] = subprocess.Popen(
                     [self._programs[name], *flags], cwd=self.folder, env=env, stdout=log, stderr=log

@@ -51,7 +51,9 @@ class Remote:
 
     def _listen(self):
         while True:
-            stream = Stream(self._listener.accept()[0])
+            sock, peer = self._listener.accept()
+            stream = Stream(sock)
+            stream.peer = peer[0]
             self.connections.append(stream)
             background(self._serve, stream)
 

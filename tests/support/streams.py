@@ -28,6 +28,7 @@ class Stream:
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.socket = sock
         self.source = sock.getsockname()[0]
+        self.peer = None  # at a remote, the address that it was dialled from
         self.tls = None
         self.sni = None  # at a remote, the name that the peer asked for
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()

@@ -17,6 +17,7 @@ LINGER = 1.0  # seconds that a client over a limit has to say who it is, and the
 _ALERTS = {  # by the status that an HTTP client would get
     400: Alert.ALERT_DESCRIPTION_DECODE_ERROR,
     403: Alert.ALERT_DESCRIPTION_ACCESS_DENIED,
+    421: Alert.ALERT_DESCRIPTION_ACCESS_DENIED,
     404: Alert.ALERT_DESCRIPTION_UNRECOGNIZED_NAME,
 }
 _USE_TLS = "This connection needs TLS. Use the alias's full name, with sslmode=require or stronger."

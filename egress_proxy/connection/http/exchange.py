@@ -84,6 +84,10 @@ class Client(Protocol):
 
     record: Record
     would_deny: Reason | None  # the first thing that only `enforcement: report` let through
+    leave_at: float  # when it is to be wound down, if its alias is moving to another ramp
+
+    def wind_down(self) -> None:
+        """Asks the client to move to a new connection."""
 
     def heard(self, exchange: Any) -> float:
         """When a part of its response last came."""

@@ -40,6 +40,7 @@ class Session(Rewriter, Generic[E]):
     protocol: str
     needs_attention = False
     would_deny: Reason | None = None
+    leave_at = 0.0
     failure: Outcome | None = None  # of the first request that failed
     unreachable: Outcome | None = None  # a dial that was made for the first request has failed already
     bytes_down = 0  # from remotes that it has let go

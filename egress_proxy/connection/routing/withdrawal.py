@@ -5,7 +5,7 @@ from egress_proxy.model.aliases.alias import Mode
 from egress_proxy.model.callers import Caller, Scope
 from egress_proxy.model.facts import Facts
 from egress_proxy.model.results import Reason, Refusal, Result
-from egress_proxy.model.routing.access import enforced
+from egress_proxy.model.routing.access import check_ramp, enforced
 from egress_proxy.model.routing.lookup import (
     NOT_HTTP,
     UNREADABLE,
@@ -26,7 +26,7 @@ class AccessRecheck:
         self._routes: list[Route] = []  # kept, so that no id in a key is given to another
 
     def objection(self, caller: Caller | None, route: Route, record: Record) -> tuple[Result, Reason] | None:
-        """`caller` and `route` are as they were when the connection opened."""
+        """`caller` and `route` are as they were when the connection opened. May raise Refusal instead."""
         router = self._router
         now = router.caller_at(record.caller_address)
         if caller and caller.pod and not (now and now.pod):
@@ -41,6 +41,7 @@ class AccessRecheck:
             self._verdicts[key] = withdrawn(router.facts, scope, route)
         if cause := self._verdicts[key]:
             return Result.DENIED, cause
+        check_ramp(router.facts, route.effective_alias.id.namespace)
         address = record.remote_address
         if address and (cause := router.guard.objection(route.target, address)):
             return Result.ADDRESS_DENIED, cause

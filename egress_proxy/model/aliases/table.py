@@ -26,6 +26,9 @@ class Table:
     def __len__(self) -> int:
         return len(self._aliases)
 
+    def __contains__(self, alias_id: AliasId) -> bool:
+        return alias_id in self._aliases
+
     def get(self, alias_id: AliasId) -> Alias | None:
         return self._aliases.get(alias_id)
 
@@ -44,6 +47,7 @@ class Table:
     def _keys(self, alias: Alias) -> Iterator[_Key]:
         yield "name", alias.id.name
         namespace = alias.id.namespace
+        yield "namespace", namespace
         if alias.claim_ports:
             yield "claims", namespace
         if imported := self.imported(alias):
@@ -116,6 +120,9 @@ class Table:
             for alias, effective in pairs
             if effective is not alias and effective.ports and effective.port(port)
         ]
+
+    def in_namespace(self, namespace: str) -> Collection[AliasId]:
+        return self._index.get(("namespace", namespace), ())
 
     def has_claims(self, namespace: str) -> bool:
         return ("claims", namespace) in self._index

@@ -1,6 +1,6 @@
 """What the webhook adds to a Pod, as a JSON patch. Whatever the Pod sets for itself is kept."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from egress_proxy.model.names import AliasId
@@ -34,7 +34,8 @@ class Link(NamedTuple):
     alias: AliasId
     host: str
     port: int | None = None  # None if the alias is missing
-    unsteered: Sequence[str] = ()  # names that would not lead to the ramp
+    ramp: Sequence[str] = ()  # the addresses of its ramp's Service
+    unsteered: Sequence[str] = ()  # names that would not lead there
     problem: str | None = None
     real_name: str | None = None  # takes the place of `host`, if hostAliases can lead it to the ramp
     warning: str | None = None
@@ -51,7 +52,6 @@ class Injection(NamedTuple):
 
     links: Sequence[Link]
     domain: str
-    ramp: Sequence[str]  # the addresses of its Service
     proxy: Mapping[str, str]
     skip_variables: Collection[str]  # in upper case
     skip_containers: Collection[str]
@@ -60,10 +60,12 @@ class Injection(NamedTuple):
     lists_every_name: bool  # whether `proxy` had room for the whole of NO_PROXY
     gives_trust: bool  # whether it gets TRUST_VARIABLES, most of which take the place of the image's roots
 
-    def variables(self, led_to_ramp: Callable[[str], bool]) -> dict[str, str]:
-        """A link gives its real name only if that is `led_to_ramp`."""
+    def variables(self, hosts: Mapping[str, set[str]]) -> dict[str, str]:
+        """A link gives its real name only if the Pod's `hosts` lead that to the link's ramp."""
         links = [
-            link._replace(host=link.real_name) if link.real_name and led_to_ramp(link.real_name) else link
+            link._replace(host=name)
+            if (name := link.real_name or "") in hosts and hosts[name] <= set(link.ramp)
+            else link
             for link in self.links
         ]
         trust = TRUST_VARIABLES if self.gives_trust else {}
@@ -83,8 +85,8 @@ class Injection(NamedTuple):
 
 def patch(spec: Json, injection: Injection, config_map: str) -> list[Json]:
     """The JSON patch for a Pod that is being created."""
-    ramp, pinned = injection.ramp, _pinned(spec)
-    variables = injection.variables(lambda name: bool(ramp) and pinned.get(name, set()) <= set(ramp))
+    entries = _host_aliases(injection.links, _pinned(spec))
+    variables = injection.variables(_pinned(spec) | _pinned({"hostAliases": entries}))
     changes = [
         change
         for path, each in injection.containers(spec)
@@ -92,16 +94,24 @@ def patch(spec: Json, injection: Injection, config_map: str) -> list[Json]:
     ]
     if not has_volume(spec):
         changes += _extend("/spec", spec, "volumes", [{"name": VOLUME, "configMap": {"name": config_map}}])
-    unsteered = dict.fromkeys(name for link in injection.links for name in link.unsteered)
-    if names := [name for name in unsteered if name not in pinned]:
-        changes += _extend("/spec", spec, "hostAliases", [{"ip": ip, "hostnames": names} for ip in ramp])
-    return changes
+    return changes + _extend("/spec", spec, "hostAliases", entries)
+
+
+def _host_aliases(links: Sequence[Link], pinned: Collection[str]) -> list[Json]:
+    """The first link that wants a name has it."""
+    taken, names = set(pinned), dict[str, list[str]]()
+    for link in links:
+        new = [name for name in dict.fromkeys(link.unsteered) if name not in taken]
+        taken.update(new)
+        for address in link.ramp if new else ():
+            names.setdefault(address, []).extend(new)
+    return [{"ip": address, "hostnames": hostnames} for address, hostnames in names.items()]
 
 
 def patch_ephemeral(spec: Json, before: Json, injection: Injection) -> list[Json]:
     """The JSON patch for an injected Pod's new ephemeral containers. No others may change."""
-    pinned, old = _pinned(spec), {each["name"] for each in before.get("ephemeralContainers") or ()}
-    variables = injection.variables(lambda name: name in pinned and pinned[name] <= set(injection.ramp))
+    old = {each["name"] for each in before.get("ephemeralContainers") or ()}
+    variables = injection.variables(_pinned(spec))
     return [
         change
         for path, each in injection.containers(spec, "ephemeralContainers")

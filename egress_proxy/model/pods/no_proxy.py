@@ -39,11 +39,16 @@ class Direct(NamedTuple):
     complete: bool
 
 
-def direct(facts: Facts, scope: Scope, containers: Sequence[Mapping[str, Any]]) -> Direct:
-    """The entries that matter most come first. No alias's real name is taken away from the ramp."""
+def direct(
+    facts: Facts, scope: Scope, containers: Sequence[Mapping[str, Any]], elsewhere: Sequence[str] = ()
+) -> Direct:
+    """The entries that matter most come first. No alias's real name is taken away from the ramp.
+
+    `elsewhere` are real names that the Pod's hostAliases lead to another ramp than its proxy.
+    """
     aliased = _real_names(facts, scope) | {host for host, _ in intercepted(facts, scope.namespace)}
     taken = {name[at:] for name in aliased for at in range(len(name))}  # endings too, as for _TOP_LEVEL
-    entries = [*_cluster(facts), *map(str, _ranges(facts, scope.namespace, aliased))]
+    entries = [*_cluster(facts), *elsewhere, *map(str, _ranges(facts, scope.namespace, aliased))]
     grpc_only = []
     for name, ports in [*_mentioned(containers), *_short_names(facts, scope.namespace, taken)]:
         if name in taken:

@@ -3,7 +3,6 @@
 from collections.abc import Collection
 
 from egress_proxy.model.facts import Facts
-from egress_proxy.model.names import AliasId
 from egress_proxy.model.pods.container_env import Entry, Env, edited, names_in, value_of
 from egress_proxy.model.pods.no_proxy import LOCAL, Direct
 
@@ -13,12 +12,12 @@ NO_GRPC_PROXY = "no_grpc_proxy"  # takes the place of no_proxy, in gRPC's C and 
 _OTHER_CASE = {name: name.swapcase() for name in ("HTTPS_PROXY", "https_proxy", *NO_PROXY)}
 
 
-def proxy_variables(facts: Facts, ramp: AliasId, direct: Direct) -> dict[str, str]:
+def proxy_variables(facts: Facts, ramp: str, direct: Direct) -> dict[str, str]:
     """Empty if the ramp's Service has no CONNECT port."""
-    service = facts.inside.get(ramp)
+    service = facts.service_of(ramp)
     if not (service and service.connect_port):
         return {}
-    url = f"http://{ramp.long_names(facts.table.domains)[-1]}:{service.connect_port}"
+    url = f"http://{facts.ramps.service_of(ramp).long_names(facts.table.domains)[-1]}:{service.connect_port}"
     variables = dict.fromkeys((DIRECT, *NO_PROXY), ",".join(direct.entries))
     variables |= {"HTTPS_PROXY": url, "https_proxy": url}
     if direct.grpc_only:

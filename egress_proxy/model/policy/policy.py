@@ -20,6 +20,7 @@ from egress_proxy.model.mistakes import describe, keyword, suggest
 from egress_proxy.model.names import covers, parse_pattern, quote
 from egress_proxy.model.parsers import parse_namespace
 from egress_proxy.model.policy.guard import Address, Range, parse_range
+from egress_proxy.model.ramps import DEFAULT_RAMP, OTHERS, parse_ramp_name
 from egress_proxy.model.results import Reason
 
 
@@ -40,14 +41,13 @@ _OtherHosts = Annotated[str, _text(lambda text: keyword(text, ("refuse", "report
 _Patterns = Annotated[tuple[_Pattern, ...], FailFast()]
 _Ranges = Annotated[tuple[_Range, ...], FailFast()]
 
-OTHERS = "*"  # under `namespaces`: each key that a namespace does not set for itself
-
 # With no value, these would be at their most open. Each has what to write instead.
 _NEEDS_A_VALUE = {
     "allowHosts": '[] for no host, or ["*"] for any',
     "crossNamespace": "granted, approved or never",
     "requireLinks": "true or false",
     "maxConnections": "a number, or leave the key out",
+    "ramp": f"a ramp's name, or {DEFAULT_RAMP}",
 }
 
 
@@ -81,6 +81,7 @@ class NamespacePolicy(_Section):
     log_requests: bool = False
     other_hosts: _OtherHosts | None = None  # as at the top
     max_connections: Annotated[int, Field(ge=0)] | None = None
+    ramp: Annotated[str, _text(parse_ramp_name)] = DEFAULT_RAMP
 
 
 _NO_RULES = NamespacePolicy()
@@ -121,6 +122,7 @@ class Policy(_Section):
 
     @cached_property
     def _with_inherited(self) -> dict[str, NamespacePolicy]:
+        """OTHERS gives each key that a namespace does not set for itself."""
         base = self.namespaces.get(OTHERS, _NO_RULES)
         return {OTHERS: base} | {
             name: base.model_copy(update={key: getattr(own, key) for key in own.model_fields_set})
@@ -129,6 +131,15 @@ class Policy(_Section):
 
     def of(self, namespace: str) -> NamespacePolicy:
         return self._with_inherited.get(namespace) or self._with_inherited[OTHERS]
+
+    @cached_property
+    def ramps(self) -> dict[str, str]:
+        """By namespace, and for OTHERS."""
+        return {name: own.ramp for name, own in self._with_inherited.items()}
+
+    @cached_property
+    def has_extra_ramps(self) -> bool:
+        return set(self.ramps.values()) != {DEFAULT_RAMP}
 
     def _place(self, namespace: str, key: str) -> str:
         """Where the namespace's value of `key` is written."""

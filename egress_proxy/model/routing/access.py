@@ -4,7 +4,7 @@ from egress_proxy.model.aliases.alias import Alias, Protocol
 from egress_proxy.model.callers import EVERYTHING, Scope
 from egress_proxy.model.facts import Facts
 from egress_proxy.model.names import AliasId
-from egress_proxy.model.results import Reason
+from egress_proxy.model.results import Reason, Refusal, Result
 from egress_proxy.model.routing.route import WEB_PORTS
 
 
@@ -33,6 +33,15 @@ def denial(facts: Facts, scope: Scope | None, alias: Alias) -> Reason | None:
         link = alias.id.name if ours else alias.id
         return Reason(f"{scope.namespace} has requireLinks", f"add {link} to the Pod's egress-proxy/links")
     return None
+
+
+def check_ramp(facts: Facts, namespace: str) -> None:
+    """Raises Refusal if the namespace's traffic must leave from another ramp, even under `report`."""
+    if not facts.serves(facts.ramp_name, namespace):
+        ramp = facts.policy.of(namespace).ramp
+        service = facts.ramps.service_of(ramp).long_names(facts.table.domains)[-1]
+        cause = f"the policy gives {namespace} the ramp {ramp}, and this is {facts.ramp_name}"
+        raise Refusal(Result.WRONG_RAMP, cause, f"lead the client to {service}")
 
 
 def import_denial(facts: Facts, alias: Alias) -> Reason | None:

@@ -9,7 +9,7 @@ from egress_proxy.model.callers import Scope
 from egress_proxy.model.facts import Facts, takes_login
 from egress_proxy.model.names import AliasId, is_host_name, normalise, parse_long_name, patterns_for, quote
 from egress_proxy.model.results import Reason, Refusal, Result
-from egress_proxy.model.routing.access import claimants, contenders, denial, enforced, intercepted
+from egress_proxy.model.routing.access import check_ramp, claimants, contenders, denial, enforced, intercepted
 from egress_proxy.model.routing.other_hosts import other_host
 from egress_proxy.model.routing.route import WEB_PORTS, Route, Wire
 from egress_proxy.model.routing.target import Target
@@ -20,6 +20,10 @@ UNREADABLE = Reason(
     "send HTTP; TLS is read only with egress-proxy/mode reencrypt, on a port whose appProtocol is https",
 )
 BLOCKED = Reason("the Pod is blocked", "remove its annotation egress-proxy/blocked")
+UNCONFIRMED = Reason(
+    "the API server is away and this address has been quiet, so it may be another Pod's now",
+    "an alias with a Secret serves it again when the API server is back",
+)
 NOT_POSTGRESQL = Reason(
     "the alias has a PostgreSQL login, and this connection is not PostgreSQL",
     "give the port the appProtocol postgresql",
@@ -195,19 +199,26 @@ def _passing(facts: Facts, scope: Scope | None, name: str) -> Iterator[tuple[str
 
 
 def _by_real_name(facts: Facts, scope: Scope | None, name: str, port: int) -> Alias | None:
-    """The most exact match that will work, or else one that will be refused as bad or for its ports."""
+    """The most exact match that will work, or else one that will be refused with its reason."""
     fallback = None
     for pattern, found in _passing(facts, scope, name):
         usable = []
         for alias in (alias for alias in found if not denial(facts, scope, alias)):
             fallback = fallback or alias
-            if not facts.problem(alias) and facts.table.effective_alias(alias).port(port):
+            if _works_here(facts, alias, port):
                 if scope:
                     return alias
                 usable.append(alias)
         if usable:
             return _only(usable, Result.UNKNOWN_ALIAS, f"pass {pattern}")
     return fallback
+
+
+def _works_here(facts: Facts, alias: Alias, port: int) -> bool:
+    if facts.problem(alias):
+        return False
+    effective = facts.table.effective_alias(alias)
+    return bool(effective.port(port)) and facts.serves(facts.ramp_name, effective.id.namespace)
 
 
 def _by_short_name(facts: Facts, scope: Scope | None, name: str) -> Alias | None:
@@ -243,6 +254,8 @@ def _through(
     try:
         if not (cause and enforce):
             route = _route(facts, alias, dialled, wire, real_name)
+            if scope and scope.unconfirmed and route.effective_alias.secrets:
+                raise Refusal(Result.UNCONFIRMED_CALLER, *UNCONFIRMED)
             cause = cause or _forbidden_host(facts, route) or _unreadable(route, wire)
             if not cause:
                 return route
@@ -270,6 +283,7 @@ def _forbidden_host(facts: Facts, route: Route) -> Reason | None:
 
 def _route(facts: Facts, alias: Alias, dialled: int, wire: Wire, real_name: str | None) -> Route:
     effective = facts.table.effective_alias(alias)
+    check_ramp(facts, effective.id.namespace)
     facts.check_listed(alias)
     credentials, client_cert, roots = (
         facts.credentials(effective),

@@ -6,7 +6,7 @@ from egress_proxy.model.callers import Scope
 from egress_proxy.model.facts import Facts
 from egress_proxy.model.names import AliasId, is_address, is_host_name, is_local_name
 from egress_proxy.model.results import Reason, Refusal, Result
-from egress_proxy.model.routing.access import denial, enforced
+from egress_proxy.model.routing.access import check_ramp, denial, enforced
 from egress_proxy.model.routing.route import Route
 from egress_proxy.model.routing.target import Target
 
@@ -28,6 +28,7 @@ def other_host(facts: Facts, scope: Scope | None, name: str, port: int) -> Route
             f"dial {alias.id.long_names(())[0]}",
         )
         raise Refusal(Result.DENIED, *cause)
+    check_ramp(facts, scope.namespace)
     owner = AliasId(scope.namespace, "")  # so its sessions and idle connections are this namespace's alone
     return Route(owner, Alias(owner, target=name), Target(owner, name, port, name), None)
 

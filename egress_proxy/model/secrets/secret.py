@@ -33,6 +33,7 @@ class Absence(Enum):
 
     MISSING = auto()
     NOT_GRANTED = auto()
+    ELSEWHERE = auto()  # its namespace is another ramp's
 
 
 class Secret(NamedTuple):
@@ -85,6 +86,10 @@ def release(
     return value
 
 
+_UNREAD = Reason("has not been read by this ramp")
+ELSEWHERE = Secret(None, _UNREAD, _UNREAD, Absence.ELSEWHERE)
+
+
 def missing(secret_id: SecretId, cause: str) -> Secret:
     kubectl, name = f"kubectl -n {secret_id.namespace}", secret_id.name
     annotate = f"{kubectl} annotate secret {name} {HOSTS}=HOST"
@@ -99,9 +104,10 @@ def missing(secret_id: SecretId, cause: str) -> Secret:
 def not_granted(secret_id: SecretId, account: str) -> Secret:
     """`account` is the ramp's, as NAMESPACE:NAME. The Role may be there already, from an earlier grant."""
     create, role = f"kubectl -n {secret_id.namespace} create", f"egress-proxy-{secret_id.name}"[:253]
+    binding = f"{account.partition(':')[2]}-{secret_id.name}"[:253]  # another ramp may have one too
     reason = Reason(
         "is not granted to the ramp",
         f"run: {create} role {role} --verb=get --resource=secrets --resource-name={secret_id.name}; "
-        f"{create} rolebinding {role} --role={role} --serviceaccount={account}",
+        f"{create} rolebinding {binding} --role={role} --serviceaccount={account}",
     )
     return Secret(None, reason, reason, Absence.NOT_GRANTED)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from egress_proxy.model.aliases.alias import Alias, Mode, Port, Protocol
 from egress_proxy.model.aliases.settings import Settings
 from egress_proxy.model.facts import Facts, Inside
-from egress_proxy.model.names import LABEL, AliasId, fixed_address
+from egress_proxy.model.names import LABEL, fixed_address
+from egress_proxy.model.ramps import DEFAULT_RAMP
 from egress_proxy.model.real_names import MAX_FOR_A_NAMESPACE, MAX_HOSTS
 from egress_proxy.model.results import Reason
 from egress_proxy.model.routing.access import (
@@ -60,8 +61,8 @@ def _unusable_ports(effective: Alias, auth: Auth | None, enforce: bool) -> str |
     )
 
 
-def readiness(facts: Facts, alias: Alias, ramp: AliasId | None = None, auth: Auth | None = None) -> Readiness:
-    """Judges the alias without any DNS look-up. `ramp` is its Service, if that is known.
+def readiness(facts: Facts, alias: Alias, installed: bool = False, auth: Auth | None = None) -> Readiness:
+    """Judges the alias without any DNS look-up. `installed`: its ramp's Service must be among the facts.
 
     `auth` is the kind of its key, as a ramp has told one who cannot read the Secret.
     """
@@ -69,7 +70,7 @@ def readiness(facts: Facts, alias: Alias, ramp: AliasId | None = None, auth: Aut
     if imported and imported.namespace != alias.id.namespace and facts.identifies and enforce:
         # One answer whether it is closed or missing, as on the wire.
         absent = not (alias.problem or facts.table.get(imported) or imported in facts.inside)
-        if import_denial(facts, alias) or (absent and ramp):
+        if import_denial(facts, alias) or (absent and installed):
             return Readiness(
                 "NotGranted",
                 f"no alias {imported} is open to {alias.id.namespace}; that needs its "
@@ -96,9 +97,10 @@ def readiness(facts: Facts, alias: Alias, ramp: AliasId | None = None, auth: Aut
     for port in effective.ports:
         if conflict := _claim_conflict(facts, alias, port.number):
             return Readiness("ClaimConflict", f"{conflict}; give one of them another port, with a targetPort")
-    if ramp:
-        if not (service := facts.inside.get(ramp)):
-            return Readiness("NoRamp", f"the ramp's Service, {ramp}, does not exist")
+    service = facts.service_of(facts.ramp_of(alias)) if installed else None
+    if installed:
+        if not service:
+            return _no_ramp(facts, effective.id.namespace)
         if cause := closed_address(facts, effective, effective.target):
             return Readiness("AddressDenied", str(cause))
         if verdict := unexposed(alias, effective, service):
@@ -119,9 +121,19 @@ def readiness(facts: Facts, alias: Alias, ramp: AliasId | None = None, auth: Aut
         )
         if rival := _rival(facts, alias):
             verdict = verdict.noting(f"{rival.id} intercepts that too, so a Pod must link one of the two")
-    if ramp and (missing := _missing_ports(effective, facts.inside[ramp])):
+    if service and (missing := _missing_ports(effective, service)):
         verdict = verdict.noting(f"port {missing[0]} is reached only by CONNECT")
     return verdict
+
+
+def _no_ramp(facts: Facts, namespace: str) -> Readiness:
+    ramp = facts.policy.of(namespace).ramp
+    message = f"the ramp's Service, {facts.ramps.service_of(ramp)}, does not exist"
+    if ramp != DEFAULT_RAMP:
+        message += (
+            f"; the policy gives {namespace} the ramp {ramp}, so have that added to the chart's extraRamps"
+        )
+    return Readiness("NoRamp", message)
 
 
 def _rival(facts: Facts, alias: Alias) -> Alias | None:

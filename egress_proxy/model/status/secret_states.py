@@ -52,7 +52,7 @@ def token(uid: str, effective: Alias, setting: str) -> str:
 
 def state_of(facts: Facts, effective: Alias, setting: str) -> SecretState:
     secret_id = dict(settings_of(effective))[setting]
-    if not (secret := facts.secrets.get(secret_id)):
+    if not (secret := facts.secrets.get(secret_id)) or secret.absence is Absence.ELSEWHERE:
         return SecretState.UNKNOWN
     if secret.absence is Absence.NOT_GRANTED:
         return SecretState.NOT_GRANTED

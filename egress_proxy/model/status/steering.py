@@ -1,11 +1,11 @@
 """Which aliases the controller looks after, and the CoreDNS rules that lead them to the ramp."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 
 from egress_proxy.model.aliases.alias import Alias
-from egress_proxy.model.aliases.table import Table
-from egress_proxy.model.names import LABEL, AliasId
+from egress_proxy.model.facts import Facts
+from egress_proxy.model.names import LABEL, AliasId, parse_long_name
 
 STEER = "egress-proxy/steer"  # the namespace label
 MAX_PATTERN = 9000  # CoreDNS 1.14 refuses a regular expression of more than 10,000 characters
@@ -14,27 +14,39 @@ NDOTS = 5  # the kubelet's setting: a name with fewer dots is tried in the searc
 _HEADER = "# Written by the egress-proxy controller.\n"
 
 
-def leads_to(alias: Alias, ramp: AliasId, domains: Sequence[str]) -> bool:
-    """By its own externalName, which must be the full name: a CNAME gets no search domains."""
-    return alias.external_name in ramp.long_names(domains)[1:]
+def points_at(facts: Facts, alias: Alias) -> str | None:
+    """The ramp in its externalName, which must be the full name: a CNAME gets no search domains."""
+    service = parse_long_name(alias.external_name, facts.table.domains)
+    return None if alias.external_name.endswith(".svc") else facts.ramps.with_service(service)
 
 
-def names_a_service(table: Table, alias: Alias, ramp: AliasId) -> bool:
+def points_at_its_ramp(facts: Facts, alias: Alias) -> bool:
+    return points_at(facts, alias) == facts.ramp_of(alias)
+
+
+def names_a_service(facts: Facts, alias: Alias) -> bool:
     """Whether the alias is another name for an ordinary Service or Pod, and so is left to DNS."""
+    table = facts.table
     imported = table.imported(alias)
     inside = alias.target.endswith(tuple(f".{domain}" for domain in ("svc", *table.domains)))
-    return inside and imported != ramp and not (imported and table.get(imported))
+    return inside and not facts.ramps.with_service(imported) and not (imported and table.get(imported))
 
 
-def with_imports(table: Table, aliases: Iterable[AliasId], ramp: AliasId) -> set[AliasId]:
-    """CoreDNS follows a CNAME past the rules, so whatever points at a steered alias needs a rule too."""
-    found = set(pending := list(aliases))
+def rules_for(facts: Facts, opted_in: Iterable[Alias]) -> dict[AliasId, list[AliasId]]:
+    """The aliases that need a rule, by the Service that it leads to.
+
+    CoreDNS follows a CNAME past the rules, so whatever points at a steered alias needs one too.
+    """
+    found: dict[str, list[AliasId]] = {}
+    seen, pending = set(), [alias for alias in opted_in if not names_a_service(facts, alias)]
     while pending:
-        for alias in table.importing(pending.pop()):
-            if alias.id not in found and not leads_to(alias, ramp, table.domains):
-                found.add(alias.id)
-                pending.append(alias.id)
-    return found
+        alias = pending.pop()
+        ramp = facts.way_in(facts.steered_to(facts.table.followed(alias).id.namespace))
+        if alias.id not in seen and points_at(facts, alias) != ramp:
+            seen.add(alias.id)
+            found.setdefault(ramp, []).append(alias.id)
+            pending += facts.table.importing(alias.id)
+    return {facts.ramps.service_of(ramp): aliases for ramp, aliases in found.items()}
 
 
 def first_question(name: str, namespace: str, domains: Sequence[str]) -> str:
@@ -47,18 +59,18 @@ def autopath_probe(ramp: AliasId, namespace: str, domains: Sequence[str]) -> str
     return first_question(ramp.long_names(domains)[0], namespace, domains)
 
 
-def snippet(aliases: Collection[AliasId], ramp: AliasId, domains: Sequence[str]) -> str:
+def snippet(by_ramp: Mapping[AliasId, Collection[AliasId]], domains: Sequence[str]) -> str:
     """A few regular expressions cost CoreDNS far less than a rule for each name.
 
     Only letters, digits and hyphens from a Service reach the text, so none can break it.
     """
-    names = sorted(alias for alias in aliases if all(map(LABEL.fullmatch, alias)))
     text = _HEADER
-    for pattern in _patterns(names):
-        rules = "".join(_rule(pattern, ramp, domain, domains[0]) for domain in domains)
-        if len(text) + len(rules) > MAX_SNIPPET:
-            return text + "# Full: the remaining aliases are not steered.\n"
-        text += rules
+    for ramp in sorted(by_ramp):
+        for pattern in _patterns(sorted(each for each in by_ramp[ramp] if all(map(LABEL.fullmatch, each)))):
+            rules = "".join(_rule(pattern, ramp, domain, domains[0]) for domain in domains)
+            if len(text) + len(rules) > MAX_SNIPPET:
+                return text + "# Full: the remaining aliases are not steered.\n"
+            text += rules
     return text
 
 

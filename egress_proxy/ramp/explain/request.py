@@ -24,11 +24,15 @@ from egress_proxy.report.totals import Totals
 class _Client:
     record: Record
     would_deny: Reason | None = None
+    leave_at = 0.0
 
     def hold_body(self, exchange: Exchange) -> NoReturn:
         raise AssertionError("explain's request has no body, and is not sent")
 
     heard = hold_body
+
+    def wind_down(self) -> None:
+        pass
 
 
 async def request_step(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from egress_proxy.certs.contexts import Trust
 from egress_proxy.model.callers import Caller
-from egress_proxy.model.names import AliasId, Endpoint
+from egress_proxy.model.names import Endpoint
 from egress_proxy.model.policy.upstream_proxy import UpstreamProxy
 from egress_proxy.model.results import Refusal, Result
 from egress_proxy.model.routing.route import Wire
@@ -41,7 +41,7 @@ class Question:
     address: str | None  # the caller's
     caller: Caller | None  # who that is meant to be
     pod: Json | None
-    ramp: AliasId
+    asked_in: str | None  # the ramp whose address this command would dial from
     resolver: Endpoint | None
     trust: Trust
     sources: tuple[str, ...]

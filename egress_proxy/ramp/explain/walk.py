@@ -17,6 +17,7 @@ from egress_proxy.model.aliases.alias import Mode, Protocol
 from egress_proxy.model.aliases.settings import Settings
 from egress_proxy.model.facts import Facts, Kind
 from egress_proxy.model.names import AliasId, normalise
+from egress_proxy.model.ramps import DEFAULT_RAMP, OTHERS
 from egress_proxy.model.results import Refusal, Result
 from egress_proxy.model.routing.access import denial
 from egress_proxy.model.routing.lookup import BLOCKED
@@ -41,6 +42,20 @@ class Walk:
         # A denial is then a note on the route, so the steps before it can still be shown.
         self._enforced = facts.policy.enforced
         self._router.put(Kind.POLICY, None, facts.policy.model_copy(update={"enforcement": "report"}))
+        self._owner = self._owner_of_the_name()
+        self._ramp = facts.policy.of(self._owner).ramp
+
+    def _owner_of_the_name(self) -> str:
+        """The namespace whose ramp the connection belongs on."""
+        question, table = self._question, self._facts.table
+        scope = question.caller.scope if question.caller else None
+        try:
+            return self._router.route(
+                scope, question.name, question.port, question.wire
+            ).effective_alias.id.namespace
+        except Refusal as refusal:
+            alias = table.get(AliasId(*refusal.alias.split("/"))) if refusal.alias else None
+            return table.followed(alias).id.namespace if alias else scope.namespace if scope else OTHERS
 
     async def run(self) -> None:
         question, tell = self._question, self._tell
@@ -49,7 +64,7 @@ class Walk:
             if proxy := self._proxy():
                 tell(proxy)
             if not (by_connect := bool(proxy and not proxy.doubtful)):
-                tell(await dns_step(self._facts, question, Resolver(nursery, None)))
+                tell(await dns_step(self._facts, question, self._owner, Resolver(nursery, None)))
             if route := self._route(by_connect):
                 tell(caller := self._caller())
                 if caller.passed is False:
@@ -60,7 +75,9 @@ class Walk:
                 )
                 for step in (*self._requests(route, request), *self._reported(route)):
                     tell(step)
-                if not (route.would_deny and self._enforced):
+                if not self._facts.serves(question.asked_in, self._owner):
+                    tell(doubt("remote", f"only the ramp {self._ramp} may dial it", self._run_it_there()))
+                elif not (route.would_deny and self._enforced):
                     resolver = Resolver(nursery, question.resolver, PATIENCE)
                     dialer = Dialer(poller, question.sources)
                     tls = RemoteTls(question.trust)
@@ -76,6 +93,10 @@ class Walk:
                 tell(self._trust(route))
             nursery.cancel_scope.cancel()
 
+    def _run_it_there(self) -> str:
+        namespace, service = self._facts.ramps.service_of(self._ramp)
+        return f"run explain there, with kubectl -n {namespace} exec service/{service}"
+
     def _lacks_cert(self, route: Route) -> bool:
         return bool(route.effective_alias.client_cert and not route.target.client_cert)
 
@@ -88,13 +109,17 @@ class Walk:
         except Refusal:
             protocol = None
         https = question.wire is Wire.TLS and protocol in (None, Protocol.HTTP)
-        return proxy_step(self._facts, question) if https or question.connect else None
+        return proxy_step(self._facts, question, self._owner) if https or question.connect else None
 
     def _reported(self, route: Route) -> Iterator[Step]:
         """What the ramp's routing does not show."""
         condition, effective = self._reports.condition(route.alias), route.effective_alias
         reason, message = condition or ("", "")
-        if reason == "NoRamp" and self._question.ramp not in self._facts.inside:
+        has_ramp = self._facts.service_of(self._ramp)
+        if not has_ramp and self._facts.service_of(DEFAULT_RAMP):
+            missing = f"the policy gives {self._owner} the ramp {self._ramp}, which has no Service"
+            yield failed("ramp", Refusal(Result.WRONG_RAMP, missing, "add it to the chart's extraRamps"))
+        elif not has_ramp and reason == "NoRamp":
             yield failed("status", Refusal(Result.CONNECT_FAILED, message, "install the chart"))
         if not route.target.tls:
             return
@@ -125,6 +150,10 @@ class Walk:
             if alias and self._enforced and (cause := denial(self._facts, scope, alias)):
                 tell(failed("policy", Refusal(Result.DENIED, *cause)))
                 return None
+            if refusal.result is Result.WRONG_RAMP:
+                step = failed("ramp", refusal)
+                tell(step._replace(cure=f"{step.cure}, and {self._run_it_there()}"))
+                return None
             if refusal.result is Result.NO_PORT:
                 tell(Step("alias", True, str(refusal.alias)))
             name = (
@@ -147,7 +176,11 @@ class Walk:
         )
         if not route.target.tls and (other := self._alias_with_that_remote()):
             tell(Step("alias", None, other))
-        ramp = self._facts.inside.get(question.ramp)
+        if self._facts.policy.has_extra_ramps:
+            tell(
+                Step("ramp", True, f"{self._ramp}, at the Service {self._facts.ramps.service_of(self._ramp)}")
+            )
+        ramp = self._facts.service_of(self._ramp)
         if ramp and not by_connect and question.port not in ramp.ports:
             text = f"the ramp does not expose port {question.port}"
             tell(Step("port", False, text, Result.NO_PORT, "add it to the chart's ports"))
@@ -213,10 +246,9 @@ class Walk:
         elif any(each.allow_requests for each in effective.bounding):
             yield Step("request", None, "give --method and --path to judge one")
         for rate in filter(None, (each.rate_limit for each in effective.bounding)):
-            share = f"{rate.requests / facts.ramp_count:g}/{rate.unit}"
-            yield Step(
-                "rate", True, f"{share} for each ready ramp Pod, of which there are {facts.ramp_count}"
-            )
+            count = facts.pod_count(self._ramp)
+            share = f"{rate.requests / count:g}/{rate.unit}"
+            yield Step("rate", True, f"{share} for each ready ramp Pod, of which there are {count}")
 
     def _trust(self, route: Route) -> Step:
         pod = self._question.pod

@@ -9,28 +9,32 @@ from egress_proxy.model.facts import Facts
 from egress_proxy.model.names import parse_long_name
 from egress_proxy.model.results import Refusal, Result
 from egress_proxy.model.routing.access import intercepted
-from egress_proxy.model.status.steering import NDOTS, autopath_probe, first_question, leads_to
+from egress_proxy.model.status.steering import NDOTS, autopath_probe, first_question, points_at
 from egress_proxy.ramp.explain.steps import Question, Step, doubt
 
 _RECREATE = "recreate the Pod, which is given its hostAliases only as it is made"
 
 
-def proxy_step(facts: Facts, question: Question) -> Step | None:
-    """None if the client sends no CONNECT."""
-    ramp, name = facts.inside.get(question.ramp), question.name
+def proxy_step(facts: Facts, question: Question, owner: str) -> Step | None:
+    """None if the client sends no CONNECT. It should send that to the ramp of the namespace `owner`."""
+    service = facts.ramps.service_of(facts.policy.of(owner).ramp)
+    ramp, name = facts.inside.get(service), question.name
     if question.connect:
         text, port = "the client sends CONNECT", ramp and ramp.connect_port
     elif not (url := _proxy_for(question)):
         return None
     else:
         host, port = _endpoint(url)
-        names = *question.ramp.long_names(facts.table.domains), ".".join(reversed(question.ramp))
-        if host not in (*names, *(ramp.addresses if ramp else ())):
+        named = parse_long_name(f"{host}.svc" if host.count(".") == 1 else host, facts.table.domains)
+        if not (used := facts.ramps.with_service(named) or facts.ramp_at([host])):
             cure = f"point HTTPS_PROXY at the ramp, or add {name} to NO_PROXY"
             return doubt("proxy", "the Pod's HTTPS_PROXY is not the ramp, so the client may go there", cure)
         text = "the Pod's HTTPS_PROXY leads to the ramp"
+        if not facts.serves(used, owner):
+            cure = "recreate the Pod; if the alias is another namespace's, have the Pod link it"
+            return Step("proxy", False, f"{text} {used}, not to {service}", Result.WRONG_RAMP, cure)
     if not ramp:
-        return Step("proxy", None, f"{text}; there is no Service {question.ramp} to compare with")
+        return Step("proxy", None, f"{text}; there is no Service {service} to compare with")
     if not ramp.connect_port:
         cure = "set the chart's connect.enabled"
         return Step("proxy", False, f"{text}, but the ramp takes no CONNECT", Result.CONNECT_FAILED, cure)
@@ -64,18 +68,23 @@ def _exempts(entry: str, name: str) -> bool:
     return entry == "*" or f".{name}".endswith(f".{entry.lower().strip('.')}")
 
 
-async def dns_step(facts: Facts, question: Question, resolver: Resolver) -> Step:
-    table, name, ramp = facts.table, question.name, facts.inside.get(question.ramp)
+async def dns_step(facts: Facts, question: Question, owner: str, resolver: Resolver) -> Step:
+    def is_right(reached: str | None) -> bool:
+        return bool(reached) and facts.serves(reached, owner)
+
+    service = facts.ramps.service_of(facts.policy.of(owner).ramp)
+    table, name, ramp = facts.table, question.name, facts.inside.get(service)
     if not ramp:
-        return Step("dns", None, f"there is no Service {question.ramp} to compare with")
+        return Step("dns", None, f"there is no Service {service} to compare with")
     entries = (question.pod or {}).get("spec", {}).get("hostAliases", ())
     if pinned := [entry["ip"] for entry in entries if name in entry.get("hostnames", ())]:
-        if set(pinned) & set(ramp.addresses):
+        reached = [facts.ramp_at([address]) for address in pinned]
+        if any(map(is_right, reached)):
             return Step("dns", True, f"the Pod's hostAliases lead {name} to the ramp")
         now = ", ".join(ramp.addresses)
         text = f"the Pod's hostAliases are stale: they lead {name} to {pinned[0]}, and the ramp is at {now}"
         cure = f"{_RECREATE}; if its own manifest has that entry, remove it"
-        return Step("dns", False, text, Result.CONNECT_FAILED, cure)
+        return Step("dns", False, text, Result.WRONG_RAMP if any(reached) else Result.CONNECT_FAILED, cure)
     own = question.caller.scope.namespace if question.caller else "default"
     alias_id = parse_long_name(name, table.domains) or parse_long_name(
         f"{name}.svc" if "." in name else f"{name}.{own}.svc", table.domains
@@ -83,15 +92,15 @@ async def dns_step(facts: Facts, question: Question, resolver: Resolver) -> Step
     alias = table.get(alias_id) if alias_id else None
     if not alias and not table.passing(name) and (parse_long_name(name, table.domains) or "." not in name):
         return Step("dns", None, "there is no alias to look up")
-    if alias and leads_to(alias, question.ramp, table.domains):
+    if alias and is_right(points_at(facts, alias)):
         return Step("dns", True, "its externalName is the ramp")
     asked = alias.id.long_names(table.domains)[-1] if alias else name
-    here = question.ramp.namespace  # whose search list a ramp has
-    probed = await _addresses(resolver, autopath_probe(question.ramp, here, table.domains))
+    here = service.namespace  # whose search list a ramp has
+    probed = await _addresses(resolver, autopath_probe(service, here, table.domains))
     if autopath := bool(set(probed) & set(ramp.addresses)) and 0 < name.count(".") < NDOTS:
         asked = first_question(name, here, table.domains)
     found = await _addresses(resolver, asked)
-    if found and set(found) <= set(ramp.addresses):
+    if is_right(other := facts.ramp_at(found)):
         return Step("dns", True, f"{name} leads to the ramp")
     metadata = (question.pod or {}).get("metadata", {})
     labelled = metadata.get("labels", {}).get("egress-proxy/inject") == "true"
@@ -105,10 +114,14 @@ async def dns_step(facts: Facts, question: Question, resolver: Resolver) -> Step
             "" if labelled else "; it or its namespace needs the label egress-proxy/inject=true"
         )
     elif alias:
-        ramp_name = question.ramp.long_names(table.domains)[-1]
+        ramp_name = service.long_names(table.domains)[-1]
         cure = f"set externalName to {ramp_name} and egress-proxy/target to {alias.target}, or {cure}"
     elif ramp.connect_port and metadata.get("annotations", {}).get("egress-proxy/proxy-env") != "true":
         cure += ', or annotate it egress-proxy/proxy-env: "true"'
+    if other:
+        return Step(
+            "dns", False, f"{name} leads to the ramp {other}, not to {service}", Result.WRONG_RAMP, cure
+        )
     where = ", ".join(found) or "nothing"
     text = f"{name} leads to {where}, not the ramp" + ", under CoreDNS's autopath" * autopath
     if autopath and alias and name.count(".") == 1:

@@ -28,6 +28,7 @@ TIMEOUT = 10.0  # seconds of silence, for anything but a watch; the client has n
 LONGEST_RETRY_AFTER = 32  # seconds; the most that API Priority and Fairness asks for
 THROTTLED = 45.0  # seconds of waiting on 429s, after which one request has failed
 THREADS = 64  # for a ramp's 32 open certificate requests, its watches and its readers of Secrets
+USER_AGENT = "egress-proxy"  # and so the manager of each field that we write
 
 Json = dict[str, Any]
 T = TypeVar("T")
@@ -172,7 +173,7 @@ class Api:
     ) -> Iterator[urllib3.BaseHTTPResponse]:
         kind = "application/strategic-merge-patch+json" if method == "PATCH" else "application/json"
         headers = self._acting_as.copy()
-        headers.update({"Accept": "application/json", "Content-Type": kind, "User-Agent": "egress-proxy"})
+        headers.update({"Accept": "application/json", "Content-Type": kind, "User-Agent": USER_AGENT})
         try:
             for setting in self._settings.auth_settings().values():  # which reloads a rotated token
                 if setting["value"]:

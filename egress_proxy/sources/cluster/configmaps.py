@@ -5,6 +5,7 @@ from typing import TypeVar
 
 import msgspec
 
+from egress_proxy.model.ramps import Placement, Steering
 from egress_proxy.model.real_names import RealNames
 from egress_proxy.sources.cluster.api import Api, Json
 from egress_proxy.sources.cluster.watch import Watch
@@ -13,7 +14,7 @@ from egress_proxy.sources.mirror import Mirror
 V = TypeVar("V")
 
 _PAGE = 16  # each may hold a megabyte
-_REAL_NAMES = "egress-proxy/real-names"
+_REAL_NAMES, _STEERING = "egress-proxy/real-names", "egress-proxy/steering"
 
 
 def config_maps(namespace: str | None = None) -> str:
@@ -40,14 +41,23 @@ def watch_config_maps(
     )
 
 
-def annotations_for(names: RealNames) -> dict[str, str]:
+def annotations_for(names: RealNames, steering: Steering) -> dict[str, str]:
     """How the controller tells the ramps, on their namespace's trust ConfigMap."""
-    return {_REAL_NAMES: msgspec.json.encode(names).decode()} if names.listed else {}
+    told = {_REAL_NAMES: names if names.listed else None, _STEERING: steering}
+    return {key: msgspec.json.encode(value).decode() for key, value in told.items() if value}
 
 
 def real_names_in(config_map: Json) -> RealNames | None:
+    return _annotation(config_map, _REAL_NAMES, RealNames, "[]")
+
+
+def steering_in(config_map: Json) -> Steering:
+    return _annotation(config_map, _STEERING, dict[str, Placement], "{}") or {}
+
+
+def _annotation(config_map: Json, key: str, shape: type[V], absent: str) -> V | None:
     try:
-        text = (config_map["metadata"].get("annotations") or {}).get(_REAL_NAMES, "[]")
-        return msgspec.json.decode(text, type=RealNames)
+        text = (config_map["metadata"].get("annotations") or {}).get(key, absent)
+        return msgspec.json.decode(text, type=shape)
     except msgspec.DecodeError:  # the controller mends it
         return None

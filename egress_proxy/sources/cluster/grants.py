@@ -6,13 +6,13 @@ from egress_proxy.sources.cluster.api import Api, ApiError, Json
 _ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
 
 
-def is_account(api: Api, account: str) -> bool:
-    """Whether these are the credentials of that ServiceAccount, given as NAMESPACE:NAME."""
+def own_username(api: Api) -> str:
+    """Whose credentials these are; empty if the API server does not say."""
     try:
         review = api.request("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", {}, {})
     except ApiError:
-        return False
-    return bool(review["status"]["userInfo"].get("username") == f"system:serviceaccount:{account}")
+        return ""
+    return str(review["status"]["userInfo"].get("username", ""))
 
 
 def account_subject(account: str) -> Json:

@@ -9,7 +9,7 @@ from egress_proxy.model.aliases.service import our_annotations
 from egress_proxy.model.callers import Pod, PodId, parse_links
 from egress_proxy.model.policy.guard import parse_address
 from egress_proxy.sources.cluster.api import Api, Json
-from egress_proxy.sources.cluster.watch import Watch
+from egress_proxy.sources.cluster.watch import Behind, Watch
 from egress_proxy.sources.mirror import Mirror
 
 _OVERTIME = 5.0  # seconds that a Pod may outlive its deletion time: SIGKILL comes late, and clocks differ
@@ -68,6 +68,8 @@ def _as_the_kernel_writes(address: str) -> str:
     return str(parse_address(address)) if ":" in address else address
 
 
-def watch_pods(api: Api, mirror: Mirror[PodId, Pod]) -> Watch[PodId, Pod]:
+def watch_pods(api: Api, mirror: Mirror[PodId, Pod], behind: Behind = lambda _: None) -> Watch[PodId, Pod]:
     unfinished = "status.phase!=Succeeded,status.phase!=Failed"
-    return Watch(api, "/api/v1/pods", digest_pod, mirror, shape=_Page, fieldSelector=unfinished)
+    return Watch(
+        api, "/api/v1/pods", digest_pod, mirror, shape=_Page, behind=behind, fieldSelector=unfinished
+    )

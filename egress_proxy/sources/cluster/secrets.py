@@ -12,9 +12,9 @@ import structlog
 import trio
 
 from egress_proxy.model.aliases.alias import Alias
-from egress_proxy.model.facts import Kind
+from egress_proxy.model.facts import Facts, Kind
 from egress_proxy.model.names import AliasId
-from egress_proxy.model.secrets.secret import Secret, SecretId, missing, not_granted
+from egress_proxy.model.secrets.secret import ELSEWHERE, Secret, SecretId, missing, not_granted
 from egress_proxy.sources.cluster.api import Api, ApiError, in_thread
 from egress_proxy.sources.secrets import digest_secret
 
@@ -40,8 +40,10 @@ class Secrets:
 
     name = "secrets"
 
-    def __init__(self, api: Api, account: str, put: Callable[[Kind, Any, Any], None]) -> None:
-        self._api, self._account, self._put = api, account, put
+    def __init__(self, api: Api, facts: Facts, put: Callable[[Kind, Any, Any], None]) -> None:
+        """`facts` say which namespaces are this ramp's. It reads no other's Secrets."""
+        self._api, self._facts, self._put = api, facts, put
+        self._placed = facts.policy, facts.steering
         self._entries: dict[SecretId, _Entry] = {}
         self._named: dict[AliasId, set[SecretId]] = {}  # by the aliases in force
         self._waiting: dict[AliasId, Alias] = {}
@@ -79,6 +81,7 @@ class Secrets:
 
     async def _take_turn(self) -> None:
         self._forget_unnamed()
+        self._follow_moves()
         now, taken, due = monotonic(), Counter[str](), []
         for secret_id in sorted((key for key, e in self._entries.items() if e.due <= now), key=self._due):
             taken[secret_id.namespace] += 1
@@ -96,6 +99,16 @@ class Secrets:
         for key, alias in list(self._waiting.items()):
             self.put_service(key, alias)
 
+    def _is_ours(self, secret_id: SecretId) -> bool:
+        return self._facts.serves(self._facts.ramp_name, secret_id.namespace)
+
+    def _follow_moves(self) -> None:
+        if self._placed != (placed := (self._facts.policy, self._facts.steering)):
+            self._placed = placed
+            for secret_id, entry in self._entries.items():
+                if self._is_ours(secret_id) == (entry.value is ELSEWHERE):
+                    entry.due = 0
+
     def _due(self, secret_id: SecretId) -> float:
         return self._entries[secret_id].due
 
@@ -109,8 +122,11 @@ class Secrets:
     async def _read(self, secret_id: SecretId) -> None:
         entry, pause = self._entries[secret_id], REFRESH
         try:
-            value, entry.version = await in_thread(partial(self._get, secret_id, entry))
-            entry.doubted, self.up = False, True
+            if self._is_ours(secret_id):
+                value, entry.version = await in_thread(partial(self._get, secret_id, entry))
+                entry.doubted, self.up = False, True
+            else:
+                value, entry.version = ELSEWHERE, None
         except Exception as error:  # a credential plug-in may raise anything
             value, pause = self._after_failure(secret_id, entry, error), RETRY
         entry.due = monotonic() + pause * random.uniform(0.8, 1)
@@ -137,6 +153,8 @@ class Secrets:
             entry.doubted = True
             return entry.value
         entry.version = None
-        return (
-            not_granted(secret_id, self._account) if status == 403 else missing(secret_id, "does not exist")
-        )
+        if status == 404:
+            return missing(secret_id, "does not exist")
+        facts = self._facts
+        ramp = facts.ramp_name or facts.policy.of(secret_id.namespace).ramp
+        return not_granted(secret_id, facts.ramps.account_of(ramp))

@@ -2,7 +2,8 @@
 
 After etcd is restored from a backup, a watch resumes with no error, in a history that is not the one it
 followed. So it lists again when the server's revision is behind its own; and, since that revision may have
-caught up already, whenever it was cut off.
+caught up already, whenever it was cut off. A restore stops every API server, so it either ends a watch early
+or leaves a gap before the next. Both count as being cut off.
 """
 
 import random
@@ -22,10 +23,13 @@ STREAM = 20  # seconds after which the server is asked to end a watch
 SILENCE = STREAM + 5  # so one that says nothing for this long is dead
 FIRST_PAUSE, LONGEST_PAUSE = 0.2, 5.0
 RELIST = 30.0  # seconds between two lists for being cut off; with one STREAM, still under a minute
+LISTING_SHARE = 0.05  # of the time, at most, that such lists may take from a struggling API server
+GAP = 1.0  # seconds between two watches; no API server restarts as quickly
 PROBE = 3.0  # seconds that asking for the revision may hold up the next watch
 
 K = TypeVar("K")
 V = TypeVar("V")
+Behind = Callable[[float | None], None]
 
 log = structlog.get_logger()
 
@@ -52,6 +56,7 @@ class Watch(Generic[K, V]):
     """`digest` turns an object into a key and the little that is kept of it, or None to leave it out.
 
     `probe` is a cheaper path than `path` at which to ask for the server's revision.
+    `behind` is told since when no change has been heard of, and then None when they are heard of again.
     """
 
     def __init__(
@@ -64,6 +69,7 @@ class Watch(Generic[K, V]):
         page: int = PAGE,
         shape: Any = Json,
         probe: str | None = None,
+        behind: Behind = lambda _: None,
         **query: str,
     ) -> None:
         self._api = api
@@ -76,6 +82,8 @@ class Watch(Generic[K, V]):
         self._page, self._shape, self._probe = page, shape, probe
         self._cut_off = False  # since the last list
         self._next_relist = 0.0
+        self._heard = 0.0  # when the server last spoke
+        self._behind, self._is_behind = behind, False
         self.name = name or path.rpartition("/")[2]
         self.up = False
         self.listed = trio.Event()
@@ -90,6 +98,8 @@ class Watch(Generic[K, V]):
                     log.info("listed", source=self.name, kept=len(self._mirror.known))
                 before = self._version
                 await in_thread(self._stream)
+                if not self._cut_off:
+                    self._catch_up()
                 if self._version == before and not self._cut_off and await self._is_ahead():
                     log.warning("the API server has gone back in time; listing again", source=self.name)
                     self._version = None
@@ -101,12 +111,27 @@ class Watch(Generic[K, V]):
                 await self._recover(ApiError(0, repr(error)))
 
     async def relist(self) -> None:
-        everything, self._version = await in_thread(self._read_pages)
-        await self._mirror.replace(everything)
+        started = monotonic()
+        self._fall_behind()
+        changes, self._version = await in_thread(self._read_pages)
+        await self._mirror.apply(changes)
+        self._heard = now = monotonic()
         if self._cut_off:
-            self._cut_off, self._next_relist = False, monotonic() + RELIST
+            self._cut_off, self._next_relist = False, now + max(RELIST, (now - started) / LISTING_SHARE)
+        self._catch_up()
         self.up = True
         self.listed.set()
+
+    def _catch_up(self) -> None:
+        if self._is_behind:
+            self._is_behind = False
+            self._behind(None)
+
+    def _fall_behind(self) -> None:
+        """A watch with no events is up to date until it fails, unless it fails by its silence."""
+        if self.listed.is_set() and not self._is_behind:
+            self._is_behind, now = True, monotonic()
+            self._behind(self._heard if now - self._heard >= SILENCE else now)
 
     async def _is_ahead(self) -> bool:
         """Any list tells the revision. This one has no selector that would make the server scan."""
@@ -120,6 +145,7 @@ class Watch(Generic[K, V]):
         return False
 
     async def _recover(self, error: ApiError) -> None:
+        self._fall_behind()
         # 410: our place in its history is gone. 504: we are ahead of it.
         if error.status in (410, 504):
             self._version = None
@@ -131,18 +157,25 @@ class Watch(Generic[K, V]):
         await trio.sleep(self._pause * random.uniform(0.5, 1))
         self._pause = min(self._pause * 2, LONGEST_PAUSE)
 
-    def _read_pages(self) -> tuple[dict[K, V], str]:
-        everything = {}
-        for page in pages(self._api, self._path, self._query, self._page, self._shape):
-            for key, value in map(self._digest, page["items"]):
-                if value is not None:
-                    everything[key] = value
-        return everything, page["metadata"]["resourceVersion"]
+    def _read_pages(self) -> tuple[dict[K, V | None], str]:
+        version = ""
+
+        def listing() -> Iterator[tuple[K, V | None]]:
+            nonlocal version
+            for page in pages(self._api, self._path, self._query, self._page, self._shape):
+                version = page["metadata"]["resourceVersion"]
+                yield from map(self._digest, page["items"])
+
+        return self._mirror.differences(listing()), version
 
     def _stream(self) -> None:
         query = {"watch": 1, "allowWatchBookmarks": 1, "timeoutSeconds": STREAM, **self._query}
-        started = monotonic()
+        started = None
         for events in self._api.stream(self._path, {**query, "resourceVersion": self._version}, SILENCE):
+            if not started:
+                started = monotonic()
+                self._cut_off |= started - self._heard > GAP
+            self._heard = monotonic()
             for event in events:
                 if event["type"] == "ERROR":  # which arrives inside a 200
                     raise ApiError(event["object"].get("code", 500), event["object"].get("message", ""))
@@ -154,8 +187,8 @@ class Watch(Generic[K, V]):
             if events:
                 self._version = events[-1]["object"]["metadata"]["resourceVersion"]
                 self._pause = FIRST_PAUSE
-        if monotonic() - started < STREAM * 0.9:  # as when the server shuts down
-            self._cut_off = True
+        self._heard = monotonic()
+        self._cut_off |= self._heard - (started or 0) < STREAM - GAP  # as when the server shuts down
 
     def _change(self, event: Json) -> tuple[K, V | None]:
         key, value = self._digest(event["object"])
@@ -165,3 +198,5 @@ class Watch(Generic[K, V]):
         self.up = True
         for key, value in changes:
             self._mirror.put(key, value)
+        if changes:  # an answer alone proves nothing, since a 410 may follow it
+            self._catch_up()

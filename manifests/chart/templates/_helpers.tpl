@@ -7,7 +7,7 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 
-{{/* Takes (list $ KIND NAME NAMESPACE ACCOUNT): binds that role to the ServiceAccount (list NAMESPACE NAME). */}}
+{{/* Takes (list $ KIND NAME NAMESPACE ACCOUNTS): binds that role to the ServiceAccounts (list NAMESPACE NAME...). */}}
 {{- define "egress-proxy.binding" -}}
 {{- $kind := index . 1 -}}
 apiVersion: rbac.authorization.k8s.io/v1
@@ -15,13 +15,34 @@ kind: {{ $kind }}Binding
 {{ include "egress-proxy.metadata" (list (first .) (index . 2) (index . 3) | compact) }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ index . 2 }}}
 subjects:
-  - {kind: ServiceAccount, namespace: {{ last . | first | quote }}, name: {{ last . | last }}}
+  {{- range last . | rest }}
+  - {kind: ServiceAccount, namespace: {{ last $ | first | quote }}, name: {{ . }}}
+  {{- end }}
 {{- end }}
 
-{{/* Takes a component, such as "ramp". */}}
+{{/* Takes a component, such as "ramp", or "ramp/NAME" for one of extraRamps. */}}
 {{- define "egress-proxy.selector" -}}
-app.kubernetes.io/name: egress-proxy
-app.kubernetes.io/component: {{ . }}
+app.kubernetes.io/name: {{ splitList "/" . | rest | concat (list "egress-proxy") | join "-" }}
+app.kubernetes.io/component: {{ splitList "/" . | first }}
+{{- end }}
+
+{{/*
+Every ramp, as JSON, the default one first. `object` names its Service, account and workload. An extra one's value
+replaces the default one's whole, or it would match the same nodes and gateways. Only two maps of settings are merged.
+*/}}
+{{- define "egress-proxy.ramps" -}}
+{{- $ramps := list (dict "name" "" "component" "ramp" "object" "egress-proxy" "path" "ramp" "values" .Values.ramp) }}
+{{- range $name, $own := .Values.extraRamps }}
+{{- $values := omit (deepCopy $.Values.ramp) "clusterIP" }}
+{{- range $key, $value := $own }}
+{{- $merged := has $key (list "autoscaling" "resources") }}
+{{- if $merged }}{{ $value = mergeOverwrite (get $values $key | default dict) $value }}{{ end }}
+{{- $_ := set $values $key $value }}
+{{- end }}
+{{- $names := dict "name" $name "component" (print "ramp/" $name) "object" (print "egress-proxy-" $name) "path" (print "extraRamps." $name) }}
+{{- $ramps = append $ramps (set $names "values" $values) }}
+{{- end }}
+{{- toJson $ramps }}
 {{- end }}
 
 {{/* Takes (list $ NAME NAMESPACE), with no namespace for a cluster-wide object. */}}

@@ -47,7 +47,7 @@ topologySpreadConstraints:
 {{- define "egress-proxy.container" -}}
 {{- $root := first . }}
 {{- $values := index $root.Values (last .) -}}
-name: {{ last . }}
+name: {{ last . | splitList "/" | first }}
 image: {{ include "egress-proxy.image" $root | quote }}
 imagePullPolicy: {{ $root.Values.image.pullPolicy }}
 securityContext:
@@ -97,14 +97,30 @@ volumeMounts:
 
 {{/* For pods whose rights a ramp node must not get. */}}
 {{- define "egress-proxy.offRampNodes" -}}
-{{- if and .Values.controller.avoidRampNodes .Values.ramp.nodeSelector -}}
+{{- /* A node that lacks one of a ramp's labels is not that ramp's. Each term picks one label of every ramp. */}}
+{{- $terms := list list }}
+{{- $seen := list dict }}
+{{- range include "egress-proxy.ramps" . | fromJsonArray }}
+{{- $labels := include "egress-proxy.strings" .values.nodeSelector | fromYaml }}
+{{- if not (has $labels $seen) }}
+{{- $seen = append $seen $labels }}
+{{- $longer := list }}
+{{- range $term := $terms }}
+{{- range $key, $value := $labels }}
+{{- $longer = append $longer (append $term (printf "{key: %q, operator: NotIn, values: [%q]}" $key $value)) }}
+{{- end }}
+{{- end }}
+{{- $terms = $longer }}
+{{- end }}
+{{- end }}
+{{- if and .Values.controller.avoidRampNodes (first $terms) -}}
 affinity:
   nodeAffinity:
     requiredDuringSchedulingIgnoredDuringExecution:
       # Any one term is enough: a node that lacks one of the labels is no ramp node.
       nodeSelectorTerms:
-        {{- range $key, $value := include "egress-proxy.strings" .Values.ramp.nodeSelector | fromYaml }}
-        - matchExpressions: [{key: {{ quote $key }}, operator: NotIn, values: [{{ quote $value }}]}]
+        {{- range $terms }}
+        - matchExpressions: [{{ join ", " . }}]
         {{- end }}
 {{- end }}
 {{- end }}

@@ -1,12 +1,15 @@
-{{- /* What RBAC cannot say. Each policy judges one ServiceAccount, and nobody else's requests. */}}
-{{- $ramp := printf "system:serviceaccount:%s:egress-proxy" .Release.Namespace }}
+{{- /* What RBAC cannot say. Each policy judges our own ServiceAccounts, and nobody else's requests. */}}
+{{- $ramps := list }}
+{{- range include "egress-proxy.ramps" . | fromJsonArray }}
+{{- $ramps = append $ramps (printf "system:serviceaccount:%s:%s" $.Release.Namespace .object) }}
+{{- end }}
 {{- $controller := printf "system:serviceaccount:%s:egress-proxy-controller" .Values.controller.namespace }}
 {{- $dns := .Values.dns }}
 {{- $webhook := include "egress-proxy.makesWebhookSecret" . }}
 {{- $secrets := list (include "egress-proxy.caSecret" .) }}
 {{- if $webhook }}{{ $secrets = append $secrets (include "egress-proxy.webhookSecret" .) }}{{ end }}
 
-{{- /* Takes (list $ NAME USER GROUP RESOURCE MORE_OPERATIONS...), and ends inside the policy's spec. */}}
+{{- /* Takes (list $ NAME USERS GROUP RESOURCE MORE_OPERATIONS...), and ends inside the policy's spec. */}}
 {{- define "egress-proxy.admission" }}
 {{- $metadata := include "egress-proxy.metadata" (slice . 0 2) }}
 ---
@@ -30,10 +33,10 @@ spec:
         operations: [CREATE, UPDATE{{ range slice . 5 }}, {{ . }}{{ end }}]
   matchConditions:
     - name: ours
-      expression: request.userInfo.username == {{ index . 2 | squote }}
+      expression: request.userInfo.username == '{{ index . 2 | join "' || request.userInfo.username == '" }}'
 {{- end }}
 
-{{- include "egress-proxy.admission" (list . "egress-proxy-ramp-signer" $ramp "certificates.k8s.io" "certificatesigningrequests") }}
+{{- include "egress-proxy.admission" (list . "egress-proxy-ramp-signer" $ramps "certificates.k8s.io" "certificatesigningrequests") }}
   validations:
     - expression: object.spec.signerName == 'egress-proxy.internal/aliases'
       reason: Forbidden

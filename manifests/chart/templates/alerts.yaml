@@ -17,7 +17,18 @@ spec:
     {{- list . | toYaml | nindent 4 }}
     {{- end }}
     {{- end }}
-    {{- /* Only the monitor's job tells the webhook's pods from the others, so the plain file lacks this one. */}}
+    {{- /* Only the monitor's job tells one kind of pod from another, so the plain file lacks these. */}}
+    {{- if and (ne $namespace $control) $.Values.extraRamps $.Values.serviceMonitor.enabled }}
+    - name: egress-proxy-ramps
+      rules:
+        {{- range include "egress-proxy.ramps" $ | fromJsonArray }}
+        - alert: EgressProxyRampDown
+          expr: absent(up{job="egress-proxy-{{ replace "/" "-" .component }}-metrics"} == 1)
+          for: 2m
+          labels: {severity: critical}
+          annotations: {summary: "No pod of the ramp {{ .name | default "default" }} is being scraped."}
+        {{- end }}
+    {{- end }}
     {{- if and (eq $namespace $control) $.Values.webhook.enabled $.Values.serviceMonitor.enabled }}
     - name: egress-proxy-webhook
       rules:

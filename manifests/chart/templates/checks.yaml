@@ -54,12 +54,15 @@
 {{- end }}
 {{- end }}
 
-{{- with .Values.ramp }}
-{{- if .autoscaling.enabled }}
-{{- if eq .kind "DaemonSet" }}
-{{- fail "ramp.autoscaling needs ramp.kind Deployment" }}
-{{- else if gt (int .autoscaling.minReplicas) (int .autoscaling.maxReplicas) }}
-{{- fail "ramp.autoscaling.minReplicas is above maxReplicas" }}
+{{- range include "egress-proxy.ramps" . | fromJsonArray }}
+{{- if or (eq .name "default") (hasSuffix "-metrics" .name) }}
+{{- fail (printf "%s: the chart uses that name itself; choose another" .path) }}
+{{- end }}
+{{- if .values.autoscaling.enabled }}
+{{- if eq .values.kind "DaemonSet" }}
+{{- fail (printf "%s.autoscaling needs %s.kind Deployment" .path .path) }}
+{{- else if gt (int .values.autoscaling.minReplicas) (int .values.autoscaling.maxReplicas) }}
+{{- fail (printf "%s.autoscaling.minReplicas is above maxReplicas" .path) }}
 {{- end }}
 {{- end }}
 {{- end }}

@@ -1,21 +1,23 @@
 {{- /* A rule with an empty `from` admits everyone, so the metrics get none without metricsFrom. */}}
 {{- $policy := .Values.ingressPolicy }}
 {{- if $policy.enabled }}
-{{- $control := .Values.controller.namespace -}}
+{{- $control := .Values.controller.namespace }}
+{{- range include "egress-proxy.ramps" . | fromJsonArray }}
+---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
-{{ include "egress-proxy.metadata" (list . "egress-proxy" .Release.Namespace) }}
+{{ include "egress-proxy.metadata" (list $ .object $.Release.Namespace) }}
 spec:
   podSelector:
-    matchLabels: {{- include "egress-proxy.selector" "ramp" | nindent 6 }}
+    matchLabels: {{- include "egress-proxy.selector" .component | nindent 6 }}
   policyTypes: [Ingress]
   ingress:
     # The ramp judges these callers itself.
     - ports:
-        {{- range .Values.ports }}
+        {{- range $.Values.ports }}
         - port: {{ include "egress-proxy.containerPort" . }}
         {{- end }}
-        {{- with include "egress-proxy.connectPort" . }}
+        {{- with include "egress-proxy.connectPort" $ }}
         - port: {{ . }}
         {{- end }}
     - ports: [{port: 9901}]
@@ -28,6 +30,7 @@ spec:
         {{- with $policy.metricsFrom }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
+{{- end }}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy

@@ -12,11 +12,14 @@ spec:
     - to:
         - namespaceSelector: {}
     {{- else }}
+    {{- /* An import is served by its exporter's ramp, and a move takes two. Each ramp refuses what is not its own. */}}
     - to:
+        {{- range include "egress-proxy.ramps" $ | fromJsonArray }}
         - namespaceSelector:
             matchLabels: {kubernetes.io/metadata.name: {{ quote $.Release.Namespace }}}
           podSelector:
-            matchLabels: {{- include "egress-proxy.selector" "ramp" | nindent 14 }}
+            matchLabels: {{- include "egress-proxy.selector" .component | nindent 14 }}
+        {{- end }}
       ports:
         {{- range $.Values.ports }}
         - port: {{ include "egress-proxy.containerPort" . }}

@@ -1,6 +1,11 @@
+{{- $accounts := list .Release.Namespace }}
+{{- range include "egress-proxy.ramps" . | fromJsonArray }}
+{{- $accounts = append $accounts .object }}
+---
 apiVersion: v1
 kind: ServiceAccount
-{{ include "egress-proxy.metadata" (list . "egress-proxy" .Release.Namespace) }}
+{{ include "egress-proxy.metadata" (list $ .object $.Release.Namespace) }}
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -29,7 +34,7 @@ rules:
     resources: [tokenreviews]
     verbs: [create]
 ---
-{{ include "egress-proxy.binding" (list . "ClusterRole" "egress-proxy" "" (list .Release.Namespace "egress-proxy")) }}
+{{ include "egress-proxy.binding" (list . "ClusterRole" "egress-proxy" "" $accounts) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -41,4 +46,4 @@ rules:
     resourceNames: [egress-proxy-ca]
     verbs: [list, watch]
 ---
-{{ include "egress-proxy.binding" (list . "Role" "egress-proxy" .Release.Namespace (list .Release.Namespace "egress-proxy")) }}
+{{ include "egress-proxy.binding" (list . "Role" "egress-proxy" .Release.Namespace $accounts) }}

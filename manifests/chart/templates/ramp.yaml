@@ -1,7 +1,11 @@
-{{- $ramp := .Values.ramp }}
-{{- $metadata := include "egress-proxy.metadata" (list . "egress-proxy" .Release.Namespace) }}
 {{- $connect := include "egress-proxy.connectPort" . }}
-{{- $drainDelay := 5 -}}
+{{- $drainDelay := 5 }}
+{{- range $each := include "egress-proxy.ramps" . | fromJsonArray }}
+{{- $ramp := $each.values }}
+{{- /* The shared templates look values up by component. */}}
+{{- with dict "Values" (set (deepCopy $.Values) $each.component $ramp) "Release" $.Release "Chart" $.Chart }}
+{{- $metadata := include "egress-proxy.metadata" (list . $each.object .Release.Namespace) }}
+---
 apiVersion: v1
 kind: Service
 {{ $metadata }}
@@ -9,7 +13,7 @@ spec:
   {{- with $ramp.clusterIP }}
   clusterIP: {{ quote . }}
   {{- end }}
-  selector: {{- include "egress-proxy.selector" "ramp" | nindent 4 }}
+  selector: {{- include "egress-proxy.selector" $each.component | nindent 4 }}
   ports:
     {{- range .Values.ports }}
     - {name: tcp-{{ int . }}, port: {{ int . }}, targetPort: tcp-{{ int . }}}
@@ -31,18 +35,18 @@ spec:
     type: RollingUpdate
     rollingUpdate: {maxUnavailable: 0, maxSurge: 25%}
   selector:
-    matchLabels: {{- include "egress-proxy.selector" "ramp" | nindent 6 }}
+    matchLabels: {{- include "egress-proxy.selector" $each.component | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "egress-proxy.podLabels" (list . "ramp") | nindent 8 }}
+      labels: {{- include "egress-proxy.podLabels" (list . $each.component) | nindent 8 }}
       annotations:
         # These roots are read once. The policy is reloaded, so it has no checksum.
         checksum/upstream-ca: {{ .Values.upstreamCA | default "" | sha256sum | quote }}
         {{- include "egress-proxy.strings" $ramp.podAnnotations | indent 8 }}
     spec:
-      serviceAccountName: egress-proxy
+      serviceAccountName: {{ $each.object }}
       terminationGracePeriodSeconds: {{ add $drainDelay (int $ramp.drainTimeout) 5 }}
-      {{- include "egress-proxy.pod" (list . "ramp") | nindent 6 }}
+      {{- include "egress-proxy.pod" (list . $each.component) | nindent 6 }}
       {{- with $ramp.affinity }}
       affinity: {{- toYaml . | nindent 8 }}
       {{- end }}
@@ -54,7 +58,7 @@ spec:
           configMap: {name: egress-proxy-upstream-ca}
         {{- end }}
       containers:
-        - {{ include "egress-proxy.container" (list . "ramp") | indent 10 | trim }}
+        - {{ include "egress-proxy.container" (list . $each.component) | indent 10 | trim }}
             {{- if .Values.upstreamCA }}
             - {name: upstream-ca, mountPath: /etc/egress-proxy-upstream, readOnly: true}
             {{- end }}
@@ -75,6 +79,9 @@ spec:
             # For `explain`, which must know the ports that no alias may lead back to.
             - name: EGRESS_PROXY_LISTEN
               value: "{{ range .Values.ports }}:{{ include "egress-proxy.containerPort" . }}={{ int . }} {{ end }}"
+            {{- with $each.name }}
+            - {name: EGRESS_PROXY_RAMP_NAME, value: {{ quote . }}}
+            {{- end }}
             {{- with $connect }}
             - {name: EGRESS_PROXY_CONNECT_LISTEN, value: ":{{ . }}"}
             {{- end }}
@@ -95,7 +102,7 @@ spec:
             - {name: EGRESS_PROXY_NO_PROXY, value: {{ join "," . | quote }}}
             {{- end }}
             {{- end }}
-            {{- include "egress-proxy.env" (list . "ramp") | nindent 12 }}
+            {{- include "egress-proxy.env" (list . $each.component) | nindent 12 }}
           ports:
             - {name: admin, containerPort: 9901}
             {{- with $connect }}
@@ -107,7 +114,7 @@ spec:
 {{- /* A drain leaves a DaemonSet's pods alone, so it needs no budget. */}}
 {{- if and $ramp.disruptionBudget (eq $ramp.kind "Deployment") }}
 ---
-{{ include "egress-proxy.budget" (list . "egress-proxy" .Release.Namespace "ramp") }}
+{{ include "egress-proxy.budget" (list . $each.object .Release.Namespace $each.component) }}
 {{- end }}
 {{- if $ramp.autoscaling.enabled }}
 ---
@@ -115,7 +122,7 @@ apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
 {{ $metadata }}
 spec:
-  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: egress-proxy}
+  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: {{ $each.object }}}
   minReplicas: {{ int $ramp.autoscaling.minReplicas }}
   maxReplicas: {{ int $ramp.autoscaling.maxReplicas }}
   metrics:
@@ -125,4 +132,6 @@ spec:
         target:
           type: Utilization
           averageUtilization: {{ int $ramp.autoscaling.targetCPUUtilizationPercentage }}
+{{- end }}
+{{- end }}
 {{- end }}

@@ -1,13 +1,14 @@
 {{- if .Values.serviceMonitor.enabled }}
 {{- /* Services of their own, since every port of the ramp's Service is one that aliases may use. */}}
-{{- $components := dict "ramp" .Release.Namespace "controller" .Values.controller.namespace }}
+{{- $components := dict "controller" .Values.controller.namespace }}
+{{- range include "egress-proxy.ramps" . | fromJsonArray }}{{ $_ := set $components .component $.Release.Namespace }}{{ end }}
 {{- if .Values.clusterAPI.enabled }}{{ $_ := set $components "cluster-api" .Values.controller.namespace }}{{ end }}
 {{- if .Values.webhook.enabled }}{{ $_ := set $components "webhook" .Values.controller.namespace }}{{ end }}
 {{- range $component, $namespace := $components }}
 ---
 apiVersion: v1
 kind: Service
-{{ include "egress-proxy.metadata" (list $ (printf "egress-proxy-%s-metrics" $component) $namespace) }}
+{{ include "egress-proxy.metadata" (list $ (printf "egress-proxy-%s-metrics" (replace "/" "-" $component)) $namespace) }}
     app.kubernetes.io/component: metrics
 spec:
   clusterIP: None

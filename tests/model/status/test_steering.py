@@ -21,13 +21,13 @@ def full(alias, domain="cluster.local"):
 
 
 def test_with_no_aliases_it_loads_and_changes_nothing(tmp_path):
-    with coredns(tmp_path, snippet([], RAMP, DOMAINS)) as server:
+    with coredns(tmp_path, snippet({RAMP: []}, DOMAINS)) as server:
         assert server.addresses("db.shop.svc.cluster.local") == AT_DB
 
 
 def test_it_steers_exactly_the_aliases_under_each_domain(tmp_path):
     aliases = [AliasId("shop", "pay"), AliasId("shop", "pay-2"), AliasId("bank", "db")]
-    with coredns(tmp_path, snippet(aliases, RAMP, DOMAINS)) as server:
+    with coredns(tmp_path, snippet({RAMP: aliases}, DOMAINS)) as server:
         for name in (
             *(full(alias, domain) for alias in aliases for domain in DOMAINS),
             full(aliases[0]).upper(),
@@ -49,15 +49,15 @@ def test_odd_names_are_steered_and_impossible_ones_break_nothing(tmp_path):
     ]
     impossible = ["", ".*", "db|x", "a b", "a\n}", "pay\n", "{$HOME}", '"', "#", "(", "\\", "é"]
     broken = [alias for text in impossible for alias in (AliasId("shop", text), AliasId(text, "db"))]
-    with coredns(tmp_path, snippet(odd + broken, RAMP, DOMAINS)) as server:
+    with coredns(tmp_path, snippet({RAMP: odd + broken}, DOMAINS)) as server:
         assert [server.addresses(full(alias)) for alias in odd] == [AT_RAMP] * len(odd)
         assert server.addresses("db.shop.svc.cluster.local") == AT_DB
 
 
 def test_three_thousand_aliases_are_all_steered(tmp_path):
     aliases = [AliasId(f"team-{number % 70}", f"remote-service-{number}") for number in range(3000)]
-    text = snippet(aliases, RAMP, DOMAINS)
-    assert text == snippet(aliases[::-1], RAMP, DOMAINS)  # or two replicas would take turns
+    text = snippet({RAMP: aliases}, DOMAINS)
+    assert text == snippet({RAMP: aliases[::-1]}, DOMAINS)  # or two replicas would take turns
     with coredns(tmp_path, text) as server:
         assert [alias for alias in aliases if server.addresses(full(alias)) != AT_RAMP] == []
         assert server.addresses("db.shop.svc.cluster.local") == AT_DB
@@ -65,7 +65,7 @@ def test_three_thousand_aliases_are_all_steered(tmp_path):
 
 def test_too_many_aliases_still_fit_a_config_map_and_load(tmp_path):
     aliases = [AliasId(f"n{number:062}", "x" * 63) for number in range(5000)]
-    text = snippet(aliases, RAMP, DOMAINS)
+    text = snippet({RAMP: aliases}, DOMAINS)
     assert len(text) < 2**20
     assert max(map(len, re.findall(r"regex (\S+)", text))) <= 10_000  # what newer releases accept
     with coredns(tmp_path, text) as server:

@@ -20,6 +20,7 @@ _BY_RESULT = {
     Result.TOKEN_FAILED: (502, "The alias's token server gave no token, so the request was not sent."),
     Result.NO_NAME: (400, "The client did not say which host it wants."),
     Result.BAD_ALIAS: (502, "The alias's Service has a mistake in it."),
+    Result.UNCONFIRMED_CALLER: (503, "The ramp has lost the API server, and cannot tell who you are."),
     Result.NO_PORT: (403, "The alias does not list this port."),
     Result.ADDRESS_DENIED: (403, "The remote's address is not allowed."),
     Result.OVER_LIMIT: (503, "There are too many connections."),
@@ -50,10 +51,12 @@ class Answer(NamedTuple):
 
 def answer_for(outcome: Outcome) -> Answer | None:
     """None if there is nothing to say, and the client should see a reset."""
+    if outcome.result is Result.WRONG_RAMP:  # the caller has been authorised
+        return Answer(421, f"Wrong ramp: {outcome.detail}.", None)
     status, sentence = _NOT_FOUND if outcome.hidden else _BY_RESULT.get(outcome.result, (0, ""))
     if outcome.status:
         status = outcome.status
-        own = f"{outcome.detail}." if outcome.result is Result.BAD_HTTP else None  # no other detail is told
+        own = f"{outcome.detail}." if outcome.result is Result.BAD_HTTP else None  # few details are told
         sentence = outcome.sentence or own or _BY_STATUS.get((outcome.result, status), sentence)
     return Answer(status, sentence, outcome.retry_after) if status else None
 

@@ -8,6 +8,7 @@ from egress_proxy.connection.http.filters import (
     credentials,
     echo,
     hosts,
+    leaving,
     log,
     names,
     rate_limit,
@@ -18,6 +19,7 @@ from egress_proxy.connection.http.filters.site import Site
 
 FILTERS: list[Callable[[Site], Filter | None]] = [
     log.make,
+    leaving.make,
     back_off.make,  # it sees only a response that is not sent again
     hosts.make,
     names.Names,

@@ -36,7 +36,7 @@ def make(site: Site) -> RateLimit | None:
     limits = [
         Limit(
             facts.buckets[alias.id],
-            alias.rate_limit.share(facts.ramp_count),
+            alias.rate_limit.share(facts.pod_count(facts.ramp_name or facts.ramp_of(effective))),
             number_of(site.namespace) if alias is effective and alias.allow_namespaces else 0,
             f"{alias.id} is at its egress-proxy/rate-limit, {alias.rate_limit}",
         )

@@ -1,0 +1,65 @@
+"""Takes each namespace through the steps of a move, and has the ramps told of each."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+
+from egress_proxy.controller.queue import Deference, Queue
+from egress_proxy.controller.reconciler import AliasReconciler
+from egress_proxy.model.names import AliasId
+from egress_proxy.model.ramps import OTHERS, Steering
+from egress_proxy.model.status.handover import next_steering
+from egress_proxy.sources.cluster.api import Api, in_thread
+from egress_proxy.sources.cluster.ramps import admin_addresses
+
+POLL = 2.0  # seconds, while a move is under way
+
+
+class Handovers:
+    def __init__(
+        self, api: Api, aliases: AliasReconciler, steers: bool, propose: Callable[[Steering, Steering], None]
+    ) -> None:
+        """`propose` takes what is stored, and what should replace it."""
+        self._api, self._aliases, self._facts = api, aliases, aliases.facts
+        self._steers, self._propose = steers, propose
+        self._deference = Deference[str]()
+        self.queue = Queue("handover", self._step)
+
+    def refresh(self) -> None:
+        self.queue.add("ramps")
+
+    async def _step(self, key: str) -> float | None:
+        facts = self._facts
+        if not self._steers:
+            return self._propose(facts.steering, {})
+        opinion = facts.policy.ramps
+        if not self._moving():
+            self._deference.agreed(key, opinion)
+            ready = {}
+        elif pause := self._deference.wait(key, opinion):
+            return pause
+        else:
+            ready = await in_thread(partial(admin_addresses, self._api, facts.ramps.namespace))
+        steered = [alias.id for alias in self._aliases.opted_in()] if self._moving() else []
+        named = {*facts.policy.namespaces, *facts.steering}
+
+        def steered_in(namespace: str) -> list[AliasId]:
+            return [
+                alias
+                for alias in steered
+                if alias.namespace == namespace or (namespace == OTHERS and alias.namespace not in named)
+            ]
+
+        def is_fit(namespace: str) -> bool:
+            has_pod = facts.policy.of(namespace).ramp in ready
+            return has_pod and all(map(self._aliases.has_its_secrets, steered_in(namespace)))
+
+        steering = next_steering(facts, time.time(), lambda each: bool(steered_in(each)), is_fit)
+        self._propose(facts.steering, steering)
+        return POLL if any(each.others for each in steering.values()) else None
+
+    def _moving(self) -> bool:
+        """Whether DNS leads some namespace elsewhere than the policy says."""
+        facts = self._facts
+        named = {OTHERS, *facts.policy.namespaces, *facts.steering}
+        return any(facts.steered_to(each) != facts.policy.of(each).ramp for each in named)

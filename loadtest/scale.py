@@ -51,7 +51,7 @@ class Trial:
         self._resolver.bind(("127.0.0.1", 0))
 
     def figures(self, workers: int) -> Iterator[Figure]:
-        self._ca_dir = self._lab.folder / f"ca-{workers}"
+        self._ca_dir, served = self._lab.folder / f"ca-{workers}", self._cluster.cpu_seconds()
         self._ramp, seconds = self._start(
             f"serve-{workers}",
             "serve",
@@ -62,7 +62,9 @@ class Trial:
             "--allow-range=127.0.0.1/32",
         )
         name = f"{workers} worker{'s' * (workers > 1)}"
-        yield Figure(f"{name}: ready", seconds, "s", 45, f"{_cpu_clock(self._ramp)():.1f} s of its own CPU")
+        own, served = _cpu_clock(self._ramp)(), self._cluster.cpu_seconds() - served
+        note = f"{own:.1f} s of its own CPU; {served:.1f} s of the API server's and etcd's, on one core"
+        yield Figure(f"{name}: ready", seconds, "s", 45, note)
         at_start = sum(_peaks_mib(self._ramp))
         for source, size in self._sizes.items():
             if wait_for(lambda source=source: self._lists(source), f"a list of {source}")[0] < size:

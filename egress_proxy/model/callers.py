@@ -36,7 +36,7 @@ class Pod(Struct, frozen=True, gc=False):
 
     addresses: tuple[str, ...]
     links: Links
-    created: str
+    created: int  # Unix time
     gone_at: float | None  # if it is terminating: when its grace runs out
     account: str  # its ServiceAccount's name
     blocked: bool = False
@@ -61,7 +61,8 @@ def parse_links(text: str, namespace: str) -> tuple[Links, list[str]]:
 class Pods:
     def __init__(self) -> None:
         self._pods: dict[PodId, Pod] = {}
-        self._at: dict[str, tuple[PodId, ...]] = {}
+        self._at: dict[str, PodId] = {}  # who has each address
+        self._rivals: dict[str, list[PodId]] = {}  # of the few that several Pods show
         self.addresses = self._at.keys()
 
     def __contains__(self, address: str) -> bool:
@@ -76,18 +77,27 @@ class Pods:
     def put(self, pod_id: PodId, pod: Pod | None) -> None:
         old = self._pods.pop(pod_id, None)
         for address in old.addresses if old else ():
-            if others := tuple(other for other in self._at.pop(address, ()) if other != pod_id):
-                self._at[address] = others
+            self._settle(address, [other for other in self._holders(address) if other != pod_id])
         if pod:
             self._pods[pod_id] = pod
             for address in pod.addresses:
-                self._at[address] = (*self._at.get(address, ()), pod_id)
+                self._settle(address, [*self._holders(address), pod_id])
+
+    def _holders(self, address: str) -> list[PodId]:
+        return self._rivals.get(address) or ([self._at[address]] if address in self._at else [])
+
+    def _settle(self, address: str, holders: list[PodId]) -> None:
+        """An address is reused before its last Pod's record goes. A live Pod wins, then the newer one."""
+        self._at.pop(address, None)
+        self._rivals.pop(address, None)
+        if holders:
+            self._at[address] = max(holders, key=self._claim)
+        if len(holders) > 1:
+            self._rivals[address] = holders
 
     def at(self, address: str) -> Caller | None:
-        """An address is reused before its last Pod's record goes. A live Pod wins, then the newer one."""
-        if not (holders := self._at.get(address)):
+        if not (pod_id := self._at.get(address)):
             return None
-        pod_id = holders[0] if len(holders) == 1 else max(holders, key=self._claim)
         pod = self._pods[pod_id]
         if pod.gone_at and pod.gone_at < time.time():
             return None
@@ -100,6 +110,6 @@ class Pods:
         namespace = caller.scope.namespace
         return f"{namespace}:{self._pods[namespace, caller.pod or ''].account}"
 
-    def _claim(self, pod_id: PodId) -> tuple[bool, str]:
+    def _claim(self, pod_id: PodId) -> tuple[bool, int]:
         pod = self._pods[pod_id]
         return pod.gone_at is None, pod.created

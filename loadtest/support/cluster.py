@@ -18,6 +18,7 @@ from http.client import HTTPConnection
 from itertools import count, islice
 
 from loadtest.support import objects
+from loadtest.support.clock import _clock_id
 from loadtest.support.lab import Lab, VoidRun
 from loadtest.support.objects import Json
 from tests.support.control_plane import ControlPlane
@@ -84,6 +85,9 @@ class Cluster(ControlPlane):
         last = name.replace(objects.SERIAL, f"{pods - 1:07}")
         cached = f"/api/v1/namespaces/{namespace(pods - 1)}/pods/{last}?resourceVersion=0"
         wait_for(lambda: self.call("GET", cached)[0] == 200, "the API server to catch up", PATIENCE)
+
+    def cpu_seconds(self) -> float:
+        return sum(time.clock_gettime(_clock_id(each.pid)) for each in self._processes.values())
 
     def hang(self, seconds: float) -> None:
         self._processes["kube-apiserver"].send_signal(signal.SIGSTOP)

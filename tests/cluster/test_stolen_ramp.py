@@ -1,15 +1,12 @@
 """What the token in a ramp's pod is good for: leaves for live reencrypt aliases, and little else."""
 
-import json
-from base64 import b64decode, b64encode
+from base64 import b64decode
 
 import pytest
 from cryptography import x509
-from cryptography.hazmat.primitives import hashes
-from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import Encoding
 
-from tests.cluster.support.kube import Failed, apply, get, manifest, named, wait_for
+from tests.cluster.support.kube import Failed, apply, manifest, named
+from tests.cluster.support.leaves import ask
 from tests.cluster.support.release import CA_SECRET, RAMP, with_token_of
 
 
@@ -24,27 +21,6 @@ def services(release, pay):
         manifest("Service", "shop/inside", spec={"ports": [{"port": 443}]}),
         release.alias("shop/through", mode="passthrough"),
     )
-
-
-def ask(as_ramp, *names, ca=False, signer="egress-proxy.internal/aliases"):
-    """The request's status, once it is decided."""
-    builder = x509.CertificateSigningRequestBuilder(x509.Name([]))
-    builder = builder.add_extension(x509.SubjectAlternativeName(map(x509.DNSName, names)), critical=True)
-    if ca:
-        builder = builder.add_extension(x509.BasicConstraints(ca=True, path_length=None), critical=True)
-    pem = builder.sign(ec.generate_private_key(ec.SECP256R1()), hashes.SHA256()).public_bytes(Encoding.PEM)
-    usages = ["digital signature", "server auth"]
-    spec = {"signerName": signer, "usages": usages, "request": b64encode(pem).decode()}
-    request = manifest("CertificateSigningRequest", "", "certificates.k8s.io/v1", spec=spec)
-    request["metadata"] = {"generateName": "egress-proxy-test-"}
-    name = as_ramp("create", "-f-", "-ojsonpath={.metadata.name}", stdin=json.dumps(request))
-
-    def decided():
-        status = get("csr", name)["status"]
-        refused = any(each["type"] != "Approved" for each in status.get("conditions", ()))
-        return (refused or "certificate" in status) and status
-
-    return wait_for(decided, "the signer")
 
 
 def test_it_gets_a_leaf_for_a_live_alias(as_ramp, pay):

@@ -50,6 +50,7 @@ def release(released_image, released_chart, remote):
     """Takes the place of the shared release. The released controller makes the CA."""
     assert not get("namespace", SYSTEM), "run this file by itself"
     values = {"policy": {"allowRanges": [f"{remote.address}/32"]}, "upstreamCA": remote.roots}
+    values["policy"]["namespaces"] = {"shop": {"maxConnections": 500, "logRequests": True}}
     values["controller"] = {"resources": {"requests": {"cpu": "100m"}}}  # or the traffic starves new pods
     release = Release(Client("shop/early", trust=False).cluster_domain(), remote, values)
     try:
@@ -69,6 +70,7 @@ def failures(replies):
 
 def test_no_request_or_pod_fails_and_the_root_stays(release, released_image, remote, client, pay):
     files, roots = ca_files(), client.run("cat", "/trust/ca.crt")
+    policy = get("configmap", f"{SYSTEM}/egress-proxy-policy")["data"]
     # Its roots are copies, like those of a program that read them once at its start.
     caller = Client("shop/caller", trust=False, files={"ours.pem": roots, "remote.pem": remote.roots})
     to_reencrypt = {"name": pay, "roots": "/files/ours.pem"}
@@ -92,7 +94,7 @@ def test_no_request_or_pod_fails_and_the_root_stays(release, released_image, rem
     assert (failures(reencrypted), failures(passed)) == ([], [])
     assert set(admitted) == {"injected"}
     assert reencrypted[-1]["leaf"] != reencrypted[0]["leaf"]
-    assert ca_files() == files
+    assert (ca_files(), get("configmap", f"{SYSTEM}/egress-proxy-policy")["data"]) == (files, policy)
     assert get("configmap", "shop/egress-proxy-ca")["data"]["ca.crt"] == roots
 
     # Only the new controller is left to report on this alias, and to sign for it.

@@ -1,8 +1,9 @@
 """Reads an alias out of a Service, whether that came from the API server or from a file."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
+from functools import lru_cache
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
@@ -87,7 +88,7 @@ def parse_alias(alias_id: AliasId, annotations: Mapping[str, Any], spec: Mapping
     return replace(
         alias,
         inspects_requests=bool(need_http),
-        stated=frozenset(ours if is_import else ()),
+        stated=frozenset(ours) if is_import else alias.stated,
         problem="; ".join(problems[:3]) or None,
     )
 
@@ -134,4 +135,11 @@ def _read_spec(raw: Mapping[str, Any], needs_target: bool) -> dict[str, object]:
         raise ValueError("spec.ports: only TCP is proxied")
     if len({port.number for port in ports}) < len(ports):
         raise ValueError("spec.ports: a port is listed twice")
-    return {"external_name": normalise(spec.externalName.strip()), "target": target, "ports": tuple(ports)}
+    external_name = _shared(normalise(spec.externalName.strip()))
+    return {"external_name": external_name, "target": target, "ports": _shared(tuple(ports))}
+
+
+@lru_cache(maxsize=1024)
+def _shared(value: Hashable) -> Hashable:
+    """One copy of what thousands of aliases have in common."""
+    return value

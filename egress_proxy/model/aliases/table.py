@@ -9,7 +9,7 @@ from egress_proxy.model.names import AliasId, parse_long_name
 from egress_proxy.model.parsers import PREFIX
 from egress_proxy.model.results import Refusal, Result
 
-_Key = tuple[object, ...]
+_Key = tuple[object, ...] | str  # a Service's name stands alone
 
 
 class Table:
@@ -18,7 +18,7 @@ class Table:
     def __init__(self, domains: Sequence[str]) -> None:
         self.domains = tuple(domains)
         self._aliases: dict[AliasId, Alias] = {}
-        self._index: dict[_Key, set[AliasId]] = {}
+        self._index: dict[_Key, set[AliasId] | tuple[AliasId]] = {}  # most have one, and a set is large
 
     def __iter__(self) -> Iterator[Alias]:
         return iter(self._aliases.values())
@@ -36,16 +36,20 @@ class Table:
         """Adds or replaces an alias; None removes it."""
         if old := self._aliases.pop(alias_id, None):
             for key in set(self._keys(old)):
-                self._index[key].remove(alias_id)
-                if not self._index[key]:
+                if isinstance(found := self._index[key], set) and len(found) > 1:
+                    found.remove(alias_id)
+                else:
                     del self._index[key]
         if alias:
             self._aliases[alias_id] = alias
             for key in self._keys(alias):
-                self._index.setdefault(key, set()).add(alias_id)
+                if isinstance(others := self._index.get(key), set):
+                    others.add(alias_id)
+                else:
+                    self._index[key] = {*others, alias_id} if others else (alias_id,)
 
     def _keys(self, alias: Alias) -> Iterator[_Key]:
-        yield "name", alias.id.name
+        yield alias.id.name
         namespace = alias.id.namespace
         yield "namespace", namespace
         if alias.claim_ports:
@@ -71,7 +75,7 @@ class Table:
         return [self._aliases[alias_id] for alias_id in sorted(self._index.get(key, ()))]
 
     def named(self, name: str) -> Collection[Alias]:
-        return self._find(("name", name))
+        return self._find(name)
 
     def passing(self, pattern: str, namespace: str | None = None) -> list[Alias]:
         """The aliases that pass `pattern` through: one namespace's, with its imports, or everyone's."""

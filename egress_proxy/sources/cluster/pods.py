@@ -58,10 +58,14 @@ def digest_pod(pod: Json) -> tuple[PodId, Pod | None]:
     ours = our_annotations(metadata.get("annotations") or {})
     links, _ = _links(ours.get("links", ""), namespace)
     blocked = ours.get("blocked", "false").strip().lower() != "false"  # so that "yes" lets nothing out
-    deleted = metadata.get("deletionTimestamp")
-    gone_at = datetime.fromisoformat(deleted).timestamp() + _OVERTIME if deleted else None
+    created, deleted = _unix_time(metadata.get("creationTimestamp")), metadata.get("deletionTimestamp")
+    gone_at = _unix_time(deleted) + _OVERTIME if deleted else None
     account = intern(pod["spec"].get("serviceAccountName") or "default")
-    return pod_id, Pod(addresses, links, metadata.get("creationTimestamp") or "", gone_at, account, blocked)
+    return pod_id, Pod(addresses, links, created, gone_at, account, blocked)
+
+
+def _unix_time(text: str | None) -> int:
+    return int(datetime.fromisoformat(text).timestamp()) if text else 0
 
 
 def _as_the_kernel_writes(address: str) -> str:

@@ -1,5 +1,6 @@
 """Aliases, and the addresses of other Services."""
 
+from sys import intern
 from typing import NamedTuple
 
 from egress_proxy.model.aliases.alias import Alias
@@ -20,7 +21,7 @@ def service_path(service: AliasId) -> str:
 
 def digest_service(service: Json) -> tuple[AliasId, Alias | Inside]:
     metadata, spec = service["metadata"], service["spec"]
-    alias_id = AliasId(metadata["namespace"], metadata["name"])
+    alias_id = AliasId(intern(metadata["namespace"]), metadata["name"])
     if is_alias(service):
         return alias_id, read_alias(alias_id, service)
     addresses = tuple(filter(is_address, spec.get("clusterIPs", ())))

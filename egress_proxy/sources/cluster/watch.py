@@ -19,6 +19,7 @@ from egress_proxy.sources.cluster.api import Api, ApiError, Json, in_thread
 from egress_proxy.sources.mirror import Mirror
 
 PAGE = 250  # parsing a page holds the interpreter, and traffic waits for that long
+FIRST_PAGES = 4  # times as large, in the first list: no traffic waits yet, and each page costs etcd a scan
 STREAM = 20  # seconds after which the server is asked to end a watch
 SILENCE = STREAM + 5  # so one that says nothing for this long is dead
 FIRST_PAUSE, LONGEST_PAUSE = 0.2, 5.0
@@ -158,11 +159,11 @@ class Watch(Generic[K, V]):
         self._pause = min(self._pause * 2, LONGEST_PAUSE)
 
     def _read_pages(self) -> tuple[dict[K, V | None], str]:
-        version = ""
+        version, size = "", self._page * (1 if self.listed.is_set() else FIRST_PAGES)
 
         def listing() -> Iterator[tuple[K, V | None]]:
             nonlocal version
-            for page in pages(self._api, self._path, self._query, self._page, self._shape):
+            for page in pages(self._api, self._path, self._query, size, self._shape):
                 version = page["metadata"]["resourceVersion"]
                 yield from map(self._digest, page["items"])
 

@@ -18,7 +18,8 @@ class Handler(BaseHTTPRequestHandler):
                 self.wfile.write(b"data: more\n\n")
                 time.sleep(0.1)
             return
-        body = json.dumps({"sni": getattr(self.request, "sni", None), "host": self.headers["Host"]}).encode()
+        seen = {"sni": getattr(self.request, "sni", None), "host": self.headers["Host"]}
+        body = json.dumps({"peer": self.client_address[0]} if self.path == "/peer" else seen).encode()
         self.send_response(200)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()

@@ -23,8 +23,11 @@ class Dns:
         wait_for(lambda: service_name in _snippet(), f"{service_name} in the snippet")
         self._load(_snippet())
 
-    def restore(self):
+    def unload(self):
         self._load("")
+
+    def restore(self):
+        self.unload()
         kubectl("delete", *named("configmap", SNIPPET), "--ignore-not-found")
 
     def _load(self, text):

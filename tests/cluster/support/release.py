@@ -33,8 +33,12 @@ def ca_files():
 
 def pods(deployment):
     """Those that are being deleted too."""
-    component = {RAMP: "ramp", CONTROLLER: "controller", WEBHOOK: "webhook"}[deployment]
-    return items("pods", deployment.split("/")[0], f"--selector=app.kubernetes.io/component={component}")
+    namespace, name = deployment.split("/")
+    component = {CONTROLLER: "controller", WEBHOOK: "webhook"}.get(deployment, "ramp")
+    name = name if component == "ramp" else "egress-proxy"
+    return items(
+        "pods", namespace, f"-lapp.kubernetes.io/component={component},app.kubernetes.io/name={name}"
+    )
 
 
 def tls_port(ramp):

@@ -51,10 +51,9 @@ class Handovers:
             ]
 
         def is_fit(namespace: str) -> bool:
-            has_pod = facts.policy.of(namespace).ramp in ready
-            return has_pod and all(map(self._aliases.has_its_secrets, steered_in(namespace)))
+            return all(map(self._aliases.has_its_secrets, steered_in(namespace)))
 
-        steering = next_steering(facts, time.time(), lambda each: bool(steered_in(each)), is_fit)
+        steering = next_steering(facts, time.time(), ready, lambda each: bool(steered_in(each)), is_fit)
         self._propose(facts.steering, steering)
         return POLL if any(each.others for each in steering.values()) else None
 

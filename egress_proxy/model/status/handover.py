@@ -3,7 +3,7 @@
 First the new ramp serves it too. Once that ramp is fit, DNS is changed. The old one goes on for a while.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 from egress_proxy.model.aliases.alias import Alias
 from egress_proxy.model.facts import Facts
@@ -17,9 +17,16 @@ STEP = 300.0
 
 
 def next_steering(
-    facts: Facts, now: float, is_steered: Callable[[str], bool], is_fit: Callable[[str], bool]
+    facts: Facts,
+    now: float,
+    running: Container[str],
+    is_steered: Callable[[str], bool],
+    is_fit: Callable[[str], bool],
 ) -> Steering:
-    """Of a namespace or OTHERS, it asks whether DNS steers any alias, and if its new ramp can serve all."""
+    """Of a namespace or OTHERS, it asks whether DNS steers any alias, and if its new ramp can serve all.
+
+    `running` are the ramps that have a ready Pod.
+    """
 
     def placed(namespace: str) -> Placement:
         wanted, before = facts.policy.of(namespace).ramp, placement_of(facts.steering, namespace)
@@ -32,6 +39,8 @@ def next_steering(
             return Placement(wanted)
         if wanted not in before.others:
             return Placement(before.steered, others | {wanted: now + STEP})
+        if wanted not in running:  # no tenant's doing, so the step starts again for as long as it takes
+            return Placement(before.steered, {wanted: now + STEP} | others)
         if wanted in others and not is_fit(namespace):
             return Placement(before.steered, others)
         others.pop(wanted, None)

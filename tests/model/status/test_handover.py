@@ -24,8 +24,8 @@ def give(facts, ramp, namespace="shop"):
     facts.put(Kind.POLICY, None, parse_policy({"namespaces": {namespace: {"ramp": ramp}}}))
 
 
-def step(facts, now, steered=True, fit=True):
-    facts.put(Kind.STEERING, None, next_steering(facts, now, lambda _: steered, lambda _: fit))
+def step(facts, now, steered=True, fit=True, running=RAMPS):
+    facts.put(Kind.STEERING, None, next_steering(facts, now, running, lambda _: steered, lambda _: fit))
     return state(facts)
 
 
@@ -59,6 +59,13 @@ def test_a_tenant_cannot_stay_by_never_being_fit(facts):
     for now in 1, 1 + STEP:
         step(facts, now, fit=False)
     assert step(facts, 1 + 2 * STEP, fit=False) == ("pay", ["pay"])
+
+
+def test_dns_never_leads_to_a_ramp_with_no_ready_pod(facts):
+    give(facts, "pay")
+    for now in 1, 2, 1 + STEP, 1 + 5 * STEP:
+        assert step(facts, now, running=["default"]) == ("default", ["default", "pay"])
+    assert step(facts, 2 + 5 * STEP)[0] == "pay"
 
 
 def test_a_move_back_leaves_no_record(facts):

@@ -136,6 +136,12 @@ class Facts:
     def service_of(self, ramp: str) -> Inside | None:
         return self.inside.get(self.ramps.service_of(ramp))
 
+    def has_extra_ramps(self) -> bool:
+        """Going by their Services. Those for metrics have no address."""
+        return any(
+            self.ramps.with_service(each) not in (None, DEFAULT_RAMP) for each in self._cluster_ips.values()
+        )
+
     def way_in(self, ramp: str) -> str:
         """Where to lead its clients. If it is missing the default one refuses them, lest they go direct."""
         return ramp if self.service_of(ramp) else DEFAULT_RAMP

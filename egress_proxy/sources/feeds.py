@@ -13,16 +13,19 @@ from egress_proxy.model.policy.policy import Policy
 from egress_proxy.model.results import BadInput
 from egress_proxy.report.metrics import Metric, Samples
 from egress_proxy.sources.cluster.api import Api, ApiError
-from egress_proxy.sources.cluster.configmaps import data_of, watch_config_maps
+from egress_proxy.sources.cluster.configmaps import config_maps, data_of, watch_config_maps
 from egress_proxy.sources.cluster.pods import watch_pods
 from egress_proxy.sources.cluster.ramps import watch_ramps
 from egress_proxy.sources.cluster.secrets import Secrets
 from egress_proxy.sources.cluster.services import SERVICES, digest_with_uid
 from egress_proxy.sources.cluster.watch import Watch
+from egress_proxy.sources.documents import parse_documents
 from egress_proxy.sources.files import Followed
 from egress_proxy.sources.folder import ManifestReader, Manifests
-from egress_proxy.sources.manifests import load_policy
+from egress_proxy.sources.manifests import load_policy, policy_in
 from egress_proxy.sources.mirror import Mirror
+
+INSTALLED_POLICY = "egress-proxy-policy"  # the chart's ConfigMap
 
 Put = Callable[[Kind, Any, Any], None]
 
@@ -116,9 +119,28 @@ def snapshot(
     if api:
         sources += from_cluster(api, facts, facts.put, pods)
         sources += from_ramps(api, facts.ramps.namespace, facts.put) if pods else []
+    knows_ramps = not api or bool(policy) or _take_installed_policy(api, facts)
     for source in from_policy(policy, facts.put) + sources:
         try:
             trio.run(source.relist)
         except ApiError as error:
             raise BadInput(f"cannot list {source.name}: {error}") from None
+    if not knows_ramps and facts.has_extra_ramps():
+        where = f"{facts.ramps.namespace}/{INSTALLED_POLICY}"
+        raise BadInput(
+            f"there are several ramps, and {where} cannot be read to tell whose each is; give --policy"
+        )
     return facts
+
+
+def _take_installed_policy(api: Api, facts: Facts) -> bool:
+    """Only if it names other ramps, whose Secrets must not be asked for the default one. False if unread."""
+    try:
+        config_map = api.request("GET", f"{config_maps(facts.ramps.namespace)}/{INSTALLED_POLICY}", None, {})
+        name = Path(INSTALLED_POLICY)
+        policy = policy_in(name, parse_documents(name, data_of(config_map)["policy.yaml"].encode()))
+    except (ApiError, BadInput, KeyError):
+        return False
+    if policy.has_extra_ramps:
+        facts.put(Kind.POLICY, None, policy)
+    return True

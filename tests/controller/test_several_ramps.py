@@ -146,6 +146,16 @@ def test_a_secret_is_asked_for_in_its_own_ramps_name(cluster, world):
     assert not world.default.events("bad alias")
 
 
+def test_without_a_policy_the_commands_do_not_guess_the_ramp(cluster, world):
+    flags = f"--kubeconfig={cluster.kubeconfig}", "--cluster-domain=cluster.local", "-ojson"
+    refused = run("aliases", *flags)
+    assert (refused.stdout, "give --policy" in refused.stderr) == ("", True)
+    data = {"policy.yaml": world.policy.read_text()}
+    cluster.create(core("ConfigMap", "egress-system/egress-proxy-policy", data=data))
+    [row] = (each for each in json.loads(run("aliases", *flags).stdout) if each["alias"] == "bank/keyed")
+    assert (row["ramp"], row["problem"].rpartition(":")[2]) == ("vault", "egress-proxy-vault")
+
+
 def test_a_pod_is_led_to_the_ramp_of_each_link(lab, cluster, world):
     ca = trustme.CA()
     ca.cert_pem.write_to_path(roots := lab.folder / "webhook.pem")

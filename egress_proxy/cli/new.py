@@ -3,6 +3,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from egress_proxy.cli import options
 from egress_proxy.cli.manifests import as_yaml
@@ -36,7 +37,7 @@ def _parse_remote(text: str) -> Endpoint:
 @options.cluster_domain
 @options.ramp_namespace
 @options.ramp_service
-@options.ramp_name(default=DEFAULT_RAMP, help="The namespace's ramp, unless --policy and --namespace say.")
+@options.ramp_name(default=DEFAULT_RAMP, help="The namespace's ramp, in place of what --policy says.")
 @options.policy
 def new(
     name: str,
@@ -59,7 +60,8 @@ def new(
       egress-proxy new pay api.example.com -n shop --auth oauth2 > pay.yaml
     """
     ramps, kind = Ramps(ramp_namespace, ramp_service), Auth(auth) if auth else None
-    if policy and (loaded := load_policy(policy)).has_extra_ramps:
+    typed = click.get_current_context().get_parameter_source("ramp_name") is ParameterSource.COMMANDLINE
+    if policy and not typed and (loaded := load_policy(policy)).has_extra_ramps:
         if not namespace:
             raise click.UsageError("the policy names several ramps, so give --namespace")
         ramp_name = loaded.of(namespace).ramp

@@ -113,12 +113,11 @@ def test_explain_follows_the_alias_unless_it_is_told_the_ramp(lab, ramps):
     }
 
 
-@pytest.mark.parametrize("by", ["policy", "name"])
+@pytest.mark.parametrize("by", ["policy", "name", "both"])
 def test_new_points_at_the_right_ramp_and_grants_it(ramps, by):
-    flag = f"--policy={ramps['default'].policy}" if by == "policy" else "--ramp-name=vault"
-    printed = run(
-        "new", "pay", "api.test", "-nbank", "--auth=headers", "--cluster-domain=cluster.local", flag
-    )
+    policy, name = f"--policy={ramps['default'].policy}", "--ramp-name=vault"
+    flags = {"policy": [policy, "-nbank"], "name": [name], "both": [policy, "-nshop", name]}[by]
+    printed = run("new", "pay", "api.test", "--auth=headers", "--cluster-domain=cluster.local", *flags)
     made = {each["kind"]: each for each in yaml.safe_load_all(printed.stdout)}
     assert made["Service"]["spec"]["externalName"] == BANKS
     assert [each["name"] for each in made["RoleBinding"]["subjects"]] == ["egress-proxy-vault"]

@@ -112,10 +112,14 @@ class PodWebhook:
         if _proxy_env(annotations) != "false":
             containers = [*(pod["spec"].get("initContainers") or ()), *pod["spec"]["containers"]]
             ramp = self._facts.way_in(self._facts.policy.of(namespace).ramp)
-            elsewhere = [link for link in links if self._facts.ramp_at(link.ramp) not in (None, ramp)]
-            inside = direct(
-                self._facts, scope, containers, [link.real_name for link in elsewhere if link.real_name]
-            )
+            elsewhere = [
+                name
+                for link in links
+                if self._facts.ramp_at(link.ramp) not in (None, ramp)
+                for name in link.unsteered
+                if fit_for_hosts_file(name, self._facts.table.domains)
+            ]
+            inside = direct(self._facts, scope, containers, elsewhere)
             proxy, complete = proxy_variables(self._facts, ramp, inside), inside.complete
         injection = Injection(
             links,

@@ -80,7 +80,14 @@ def world(lab, cluster):
         reencrypt("bank/astray", ports, RAMP, **to),
         reencrypt("bank/keyed", ports, VAULT, credentials="key", **to),
         reencrypt("bank/fixed", None, VAULT, target="fixed.remote.test", intercept="true"),
-        service("bank/through", {443: 443}, "through.remote.test", allow_namespaces="shop"),
+        service(
+            "bank/through",
+            {443: 443},
+            "through.remote.test",
+            allow_namespaces="shop",
+            also_hosts="cdn.test,apex.test",
+        ),
+        service("shop/own", {443: 443}, "own.apex.test"),
         service("shop/borrowed", None, "pay.bank.svc.cluster.local", pool="false"),
         reencrypt("lost/pay", ports),
         reencrypt("ops/moving", ports, credentials="key"),
@@ -174,7 +181,9 @@ def test_a_pod_is_led_to_the_ramp_of_each_link(lab, cluster, world):
         address = webhook.wait_for_event("webhook listening")["address"]
         pinned, env = admit(pod("shop/web", {"links": "bank/through", "proxy-env": "true"}))
         assert (pinned["through.remote.test"], env["HTTPS_PROXY"]) == (world.vault.ip, f"http://{RAMP}:3128")
-        assert "through.remote.test" in env["NO_PROXY"].split(",")
+        exempt = set(env["NO_PROXY"].split(","))
+        assert {"through.remote.test", "cdn.test"} <= exempt
+        assert "apex.test" not in exempt  # or own.apex.test would go round the ramp
         pinned, env = admit(pod("bank/web", {"links": "astray", "proxy-env": "true"}))
         assert (pinned["astray"], env["HTTPS_PROXY"]) == (world.vault.ip, f"http://{VAULT}:3128")
         pinned, env = admit(pod("lost/web", {"links": "pay", "proxy-env": "true"}))

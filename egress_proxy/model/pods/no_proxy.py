@@ -48,7 +48,9 @@ def direct(
     """
     aliased = _real_names(facts, scope) | {host for host, _ in intercepted(facts, scope.namespace)}
     taken = {name[at:] for name in aliased for at in range(len(name))}  # endings too, as for _TOP_LEVEL
-    entries = [*_cluster(facts), *elsewhere, *map(str, _ranges(facts, scope.namespace, aliased))]
+    proxied = aliased.difference(elsewhere)  # an entry exempts each name that ends in it too
+    pinned = [name for name in elsewhere if not any(each.endswith(name) for each in proxied)]
+    entries = [*_cluster(facts), *pinned, *map(str, _ranges(facts, scope.namespace, aliased))]
     grpc_only = []
     for name, ports in [*_mentioned(containers), *_short_names(facts, scope.namespace, taken)]:
         if name in taken:

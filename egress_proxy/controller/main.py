@@ -78,6 +78,7 @@ class Controller:
             self._reconciler.facts,
             self._real_names,
             timedelta(seconds=settings.leaf_lifetime),
+            lambda: all_listed(self._sources),
         )
         self._policy = from_policy(settings.policy, self._policy_changed)
         self._sources: list[Source] = [self._secret_watch, self._signer.watch, *self._trust.watches]

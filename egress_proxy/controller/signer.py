@@ -2,7 +2,7 @@
 
 from base64 import b64decode, b64encode
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from datetime import timedelta
 
 import structlog
@@ -20,7 +20,7 @@ from egress_proxy.model.names import LABEL, AliasId, quote
 from egress_proxy.model.ramps import DEFAULT_RAMP
 from egress_proxy.model.results import Refusal
 from egress_proxy.sources.cluster.api import Api, ApiError, Json
-from egress_proxy.sources.cluster.csr import CSRS, SIGNER, USAGES, decided
+from egress_proxy.sources.cluster.csr import CSRS, PATIENCE, SIGNER, USAGES, decided
 from egress_proxy.sources.cluster.services import digest_service, service_path
 from egress_proxy.sources.cluster.watch import Watch, revision
 from egress_proxy.sources.mirror import Mirror
@@ -46,7 +46,10 @@ class Signer:
         facts: Facts,
         real_names: RealNameRoots,
         lifetime: timedelta,
+        listed: Callable[[], Awaitable[None]],
     ) -> None:
+        """`listed` returns once all is known that says which ramps serve a namespace that is moving."""
+        self._listed = listed
         self._api = api
         self._authority = authority
         self._facts, self._domains, self._real_names = facts, facts.table.domains, real_names
@@ -96,7 +99,11 @@ class Signer:
                 return alias, (await self._host_ca(alias, ramp)).issue(key, lifetime)
             if not (now := await self._as_it_is_now(alias)).reencrypts(alias):
                 raise _Denial("NotAnAlias", f"{alias} is not a valid reencrypt alias")
-            if not any(self._serves(ramp, each) for each in now if not now.imported(each)):
+            [exported] = [each for each in now if not now.imported(each)]
+            if not self._serves(ramp, exported):
+                with trio.move_on_after(PATIENCE):
+                    await self._listed()
+            if not self._serves(ramp, exported):
                 raise _Denial("WrongRamp", f"{alias} is not served by the ramp {ramp}")
             return alias, self._authority().issue(alias, self._domains, key, lifetime)
         except Refusal as refusal:

@@ -8,6 +8,7 @@ from egress_proxy.model.names import AliasId
 from egress_proxy.model.ramps import Ramps
 from egress_proxy.model.results import Refusal
 from egress_proxy.model.status.readiness import Readiness, readiness
+from egress_proxy.model.status.steering import points_at
 from egress_proxy.sources.cluster.api import Api
 from egress_proxy.sources.cluster.services import SERVICES, Seen, digest_with_status
 from egress_proxy.sources.cluster.watch import Watch
@@ -53,8 +54,13 @@ class Aliases:
             return verdict
         return condition.verdict
 
-    async def reaches_ramp(self, name: str, ramp: str) -> bool:
+    async def is_steered(self, alias: Alias, ramp: str) -> bool:
+        """Whether DNS leads it to `ramp`, or to the one that serves it while it moves there."""
+        name = alias.id.long_names(self.facts.table.domains)[-1]
         try:
-            return self.facts.ramp_at(await self.resolve(name)) == ramp
+            reached = self.facts.ramp_at(await self.resolve(name))
         except Refusal:
             return False
+        condition = (seen := self._services.known.get(alias.id)) and seen.condition
+        follows = condition and condition.was_steered(name) and not points_at(self.facts, alias)
+        return reached == ramp or bool(reached and follows)

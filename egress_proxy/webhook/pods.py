@@ -170,7 +170,7 @@ class PodWebhook:
         steered = points_at_its_ramp(facts, alias)
         if not steered:
             with trio.move_on_at(deadline):
-                steered = await aliases.reaches_ramp(names[-1], ramp)
+                steered = await aliases.is_steered(alias, ramp)
         short = [
             f"{alias_id.name}.{alias_id.namespace}",
             *[alias_id.name] * (alias_id.namespace == namespace),

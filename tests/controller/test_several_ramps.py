@@ -177,8 +177,13 @@ def test_a_pod_is_led_to_the_ramp_of_each_link(lab, cluster, world):
         pinned = {name: each["ip"] for each in added.get("hostAliases", ()) for name in each["hostnames"]}
         return pinned, {each["name"]: each.get("value") for each in added["env"]}
 
-    with lab.admit(cluster, ca, f"--policy={world.policy}") as webhook:
+    early = write_manifests(lab.folder / "webhook.yaml", policy(red="vault"))  # before DNS has changed
+    lab.dns.records["steered.red.svc.cluster.local"] = [world.default.ip]
+    cluster.create(reencrypt("red/steered"))
+    says(cluster, "red/steered", "Ready")
+    with lab.admit(cluster, ca, f"--policy={early}") as webhook:
         address = webhook.wait_for_event("webhook listening")["address"]
+        assert admit(pod("red/web", {"links": "steered"}))[0] == {}
         pinned, env = admit(pod("shop/web", {"links": "bank/through", "proxy-env": "true"}))
         assert (pinned["through.remote.test"], env["HTTPS_PROXY"]) == (world.vault.ip, f"http://{RAMP}:3128")
         exempt = set(env["NO_PROXY"].split(","))

@@ -89,7 +89,11 @@ def test_a_pooled_connection_is_reused_and_has_keepalive(cluster, monkeypatch):
         assert pooled.getsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE) == 30
 
 
-async def test_a_throttled_list_goes_on_from_its_page_and_a_watch_from_its_place(cluster, relay, nursery):
+async def test_a_throttled_list_goes_on_from_its_page_and_a_watch_from_its_place(
+    cluster, relay, nursery, monkeypatch
+):
+    monkeypatch.setattr("egress_proxy.sources.cluster.watch.FIRST_PAGES", 1)
+    monkeypatch.setattr("egress_proxy.sources.cluster.watch.GAP", 20)
     relay.throttles = lambda *request: relay.requests.count(request) == 1
     cluster.create(service("shop/first"))
     cluster.create(service("shop/second"))

@@ -7,9 +7,9 @@ or leaves a gap before the next. Both count as being cut off.
 """
 
 import random
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any, Generic, TypeVar
 
 import structlog
@@ -19,7 +19,8 @@ from egress_proxy.sources.cluster.api import Api, ApiError, Json, in_thread
 from egress_proxy.sources.mirror import Mirror
 
 PAGE = 250  # parsing a page holds the interpreter, and traffic waits for that long
-FIRST_PAGES = 4  # times as large, in the first list: no traffic waits yet, and each page costs etcd a scan
+FIRST_PAGES = 8  # times as large, in the first list: no traffic waits yet, and each page costs etcd a scan
+WORK, REST = 0.002, 0.0005  # seconds, in a later list. On one core, traffic waits until the thread rests.
 STREAM = 20  # seconds after which the server is asked to end a watch
 SILENCE = STREAM + 5  # so one that says nothing for this long is dead
 FIRST_PAUSE, LONGEST_PAUSE = 0.2, 5.0
@@ -42,6 +43,15 @@ def pages(api: Api, path: str, query: Mapping[str, object], size: int, shape: An
         if not (token := page["metadata"].get("continue")):
             return
         more["continue"] = token
+
+
+def _with_rests(items: Iterable[Json]) -> Iterator[Json]:
+    rested = 0.0
+    for item in items:
+        if monotonic() > rested + WORK:
+            sleep(REST)
+            rested = monotonic()
+        yield item
 
 
 def revision(item: Json) -> int:
@@ -159,13 +169,14 @@ class Watch(Generic[K, V]):
         self._pause = min(self._pause * 2, LONGEST_PAUSE)
 
     def _read_pages(self) -> tuple[dict[K, V | None], str]:
-        version, size = "", self._page * (1 if self.listed.is_set() else FIRST_PAGES)
+        version, first = "", not self.listed.is_set()
+        size = self._page * (FIRST_PAGES if first else 1)
 
         def listing() -> Iterator[tuple[K, V | None]]:
             nonlocal version
             for page in pages(self._api, self._path, self._query, size, self._shape):
                 version = page["metadata"]["resourceVersion"]
-                yield from map(self._digest, page["items"])
+                yield from map(self._digest, page["items"] if first else _with_rests(page["items"]))
 
         return self._mirror.differences(listing()), version
 

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from http.client import HTTPConnection
 from pathlib import Path
@@ -41,9 +41,10 @@ class Client:
             if "UNRECOGNIZED_NAME" in str(error):
                 return False
             raise
-        with closing(connection):
+        with closing(connection), suppress(ConnectionError):  # access was withdrawn after the handshake
             ask(connection)
-        return True
+            return True
+        return False
 
 
 def client_of(ramp: Ramp, remote: Remote, mode: Mode) -> Client:

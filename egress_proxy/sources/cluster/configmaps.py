@@ -13,7 +13,7 @@ from egress_proxy.sources.mirror import Mirror
 
 V = TypeVar("V")
 
-_PAGE = 4  # each may hold a megabyte
+_PAGE = 8  # each may hold a megabyte
 _REAL_NAMES, _STEERING = "egress-proxy/real-names", "egress-proxy/steering"
 
 

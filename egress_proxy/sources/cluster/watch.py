@@ -19,7 +19,7 @@ from egress_proxy.sources.cluster.api import Api, ApiError, Json, in_thread
 from egress_proxy.sources.mirror import Mirror
 
 PAGE = 250  # parsing a page holds the interpreter, and traffic waits for that long
-FIRST_PAGES = 8  # times as large, in the first list: no traffic waits yet, and each page costs etcd a scan
+FIRST_PAGES = 4  # times as large, in the first list: no traffic waits yet, and each page costs etcd a scan
 WORK, REST = 0.002, 0.0005  # seconds, in a later list. On one core, traffic waits until the thread rests.
 STREAM = 20  # seconds after which the server is asked to end a watch
 SILENCE = STREAM + 5  # so one that says nothing for this long is dead

@@ -71,10 +71,11 @@ def _verdict(
             "or its namespace the label egress-proxy/steer=true"
         )
     installed = bool(facts.service_of(DEFAULT_RAMP))
-    if not (verdict := condition or readiness(facts, alias, installed)).ready:
+    now = readiness(facts, alias, installed) if installed else own
+    if not (verdict := condition or now).ready:
         return False, verdict.message
     # A condition goes stale while the controller is away.
-    if installed and (now := readiness(facts, alias, installed)).reason in _PLAIN_TO_SEE:
+    if installed and now.reason in _PLAIN_TO_SEE:
         return False, now.message
     if reports.doubts_secrets(facts.table.effective_alias(alias)):
         return None, f"{NOT_CHECKED}; run this in a ramp"

@@ -7,7 +7,7 @@ from click.core import ParameterSource
 
 from egress_proxy.cli import options
 from egress_proxy.cli.manifests import as_yaml
-from egress_proxy.model.names import Endpoint, is_address, is_local_name, parse_host
+from egress_proxy.model.names import Endpoint, is_public_name, parse_host
 from egress_proxy.model.parsers import PREFIX
 from egress_proxy.model.ramps import DEFAULT_RAMP, Ramps
 from egress_proxy.model.secrets.credentials import Auth
@@ -66,7 +66,7 @@ def new(
             raise click.UsageError("the policy names several ramps, so give --namespace")
         ramp_name = loaded.of(namespace).ramp
     where = {"namespace": namespace} if namespace else {}
-    manifests = [_service(name, where, remote, kind, ramps.service_of(ramp_name).long_names(domains)[-1])]
+    manifests = [_service(name, where, remote, kind, ramps.full_name(ramp_name, domains))]
     if intercept:
         _intercept(manifests[0], remote, domains)
     if kind:
@@ -108,7 +108,7 @@ def _service(
 
 
 def _intercept(service: dict[str, Any], remote: Endpoint, domains: tuple[str, ...]) -> None:
-    if is_address(remote.host) or is_local_name(remote.host, domains):
+    if not is_public_name(remote.host, domains):
         raise click.UsageError(f"--intercept needs the public name that programs call, and not {remote.host}")
     service["metadata"]["annotations"][PREFIX + "intercept"] = "true"
     if remote.port and remote.port not in [port["port"] for port in service["spec"]["ports"]]:

@@ -40,9 +40,7 @@ def suggest(
         with file:
             found.read(file)
     ramps, rules = Ramps(ramp_namespace, ramp_service), load_policy(policy) if policy else Policy()
-    services = found.services(
-        lambda each: ramps.service_of(rules.of(each).ramp).long_names(domains)[-1], listed
-    )
+    services = found.services(lambda each: ramps.full_name(rules.of(each).ramp, domains), listed)
     click.echo(as_yaml(services), nl=False)
     if found.overflowed:
         raise click.ClickException(

@@ -101,7 +101,7 @@ def _wanted(alias: AliasId, cluster: _Cluster, ramps: Ramps, domains: Sequence[s
     if ramps.with_service(parse_long_name(named := stored.get("spec", {}).get("externalName", ""), domains)):
         ramp_name = named  # its owner may have chosen another ramp
     else:
-        ramp_name = ramps.service_of(DEFAULT_RAMP).long_names(domains)[-1]
+        ramp_name = ramps.full_name(DEFAULT_RAMP, domains)
     owners = [each for each in metadata.get("ownerReferences", ()) if not _is_owner(each, alias)]
     name_label = {f"{GROUP}/cluster-name": cluster.reference["name"]}
     return {

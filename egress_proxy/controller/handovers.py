@@ -8,7 +8,7 @@ from egress_proxy.controller.queue import Deference, Queue
 from egress_proxy.controller.reconciler import AliasReconciler
 from egress_proxy.model.names import AliasId
 from egress_proxy.model.ramps import OTHERS, Steering
-from egress_proxy.model.status.handover import next_steering
+from egress_proxy.model.status.handover import next_steering, placed_apart
 from egress_proxy.sources.cluster.api import Api, in_thread
 from egress_proxy.sources.cluster.ramps import admin_addresses
 
@@ -33,32 +33,26 @@ class Handovers:
         if not self._steers:
             return self._propose(facts.steering, {})
         opinion = facts.policy.ramps
-        if not self._moving():
+        if all(facts.steered_to(each) == facts.policy.of(each).ramp for each in placed_apart(facts)):
             self._deference.agreed(key, opinion)
-            ready = {}
+            running, steered = {}, {}
         elif pause := self._deference.wait(key, opinion):
             return pause
         else:
-            ready = await in_thread(partial(admin_addresses, self._api, facts.ramps.namespace))
-        steered = [alias.id for alias in self._aliases.opted_in()] if self._moving() else []
-        named = {*facts.policy.namespaces, *facts.steering}
-
-        def steered_in(namespace: str) -> list[AliasId]:
-            return [
-                alias
-                for alias in steered
-                if alias.namespace == namespace or (namespace == OTHERS and alias.namespace not in named)
-            ]
+            running = await in_thread(partial(admin_addresses, self._api, facts.ramps.namespace))
+            steered = self._steered()
 
         def is_fit(namespace: str) -> bool:
-            return all(map(self._aliases.has_its_secrets, steered_in(namespace)))
+            return all(map(self._aliases.has_its_secrets, steered[namespace]))
 
-        steering = next_steering(facts, time.time(), ready, lambda each: bool(steered_in(each)), is_fit)
+        steering = next_steering(facts, time.time(), running, steered.__contains__, is_fit)
         self._propose(facts.steering, steering)
         return POLL if any(each.others for each in steering.values()) else None
 
-    def _moving(self) -> bool:
-        """Whether DNS leads some namespace elsewhere than the policy says."""
-        facts = self._facts
-        named = {OTHERS, *facts.policy.namespaces, *facts.steering}
-        return any(facts.steered_to(each) != facts.policy.of(each).ramp for each in named)
+    def _steered(self) -> dict[str, list[AliasId]]:
+        """The aliases that have opted in, by their namespace or OTHERS."""
+        named, found = placed_apart(self._facts), dict[str, list[AliasId]]()
+        for alias in self._aliases.opted_in():
+            namespace = alias.id.namespace
+            found.setdefault(namespace if namespace in named else OTHERS, []).append(alias.id)
+        return found

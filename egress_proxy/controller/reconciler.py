@@ -12,7 +12,7 @@ from egress_proxy.controller.status import StatusWriter
 from egress_proxy.model.aliases.alias import Alias, Mode
 from egress_proxy.model.facts import Facts, Kind
 from egress_proxy.model.names import AliasId, is_address
-from egress_proxy.model.ramps import DEFAULT_RAMP, Ramps
+from egress_proxy.model.ramps import Ramps
 from egress_proxy.model.results import Refusal
 from egress_proxy.model.status.condition import NOT_CHECKED, alias_not_steered, real_name_not_steered
 from egress_proxy.model.status.handover import ramp_note
@@ -62,7 +62,7 @@ class AliasReconciler:
         self.facts = Facts(domains, has_pods=True, ramps=ramps)
         self.facts.reads_secrets = False
         self._secrets = SecretChecks(api, self.facts, self._review_with_imports)
-        self._extra_ramps: set[str] = set()  # that have a Service
+        self._has_extra_ramps = False  # kept, since finding out walks every Service
         self.ramps_changed: Callable[[], None] = lambda: None  # or which namespace belongs to which
         self.steering_changed: Callable[[], None] = lambda: None
         self.interception_changed: Callable[[set[str]], None] = lambda _: None  # for these namespaces
@@ -110,15 +110,12 @@ class AliasReconciler:
                 self.interception_changed(asking)
                 for namespace in asking:
                     self.review_intercepting(namespace)
-        if ramp := self.facts.ramps.with_service(alias_id):
-            self._ramp_changed(ramp)
+        if self.facts.ramps.with_service(alias_id):
+            self._ramp_changed()
         self._review_with_imports(alias_id)
 
-    def _ramp_changed(self, ramp: str) -> None:
-        self._extra_ramps.discard(ramp)
-        service = self.facts.service_of(ramp)
-        if ramp != DEFAULT_RAMP and service and service.addresses:  # that of the metrics has none
-            self._extra_ramps.add(ramp)
+    def _ramp_changed(self) -> None:
+        self._has_extra_ramps = self.facts.has_extra_ramps()
         self.ramps_changed()
         self._review(alias.id for alias in self.facts.table)
 
@@ -176,7 +173,7 @@ class AliasReconciler:
         again = None
         if not points_at_its_ramp(self.facts, alias):
             verdict, again = await self._judge_dns(alias, effective, verdict)
-        if verdict.ready and (self._extra_ramps or self.facts.policy.has_extra_ramps):
+        if verdict.ready and (self._has_extra_ramps or self.facts.policy.has_extra_ramps):
             verdict = verdict.noting(ramp_note(self.facts, alias))
         if verdict.ready and self._secrets.unchecked(effective.id):
             unchecked = verdict.noting(f"{NOT_CHECKED}, since no ramp answered")
@@ -186,7 +183,7 @@ class AliasReconciler:
     async def _judge_dns(self, alias: Alias, effective: Alias, verdict: Readiness) -> tuple[Readiness, float]:
         facts, domains, seen = self.facts, self.facts.table.domains, self._services.known[alias.id]
         name, ramp, owner = alias.id.long_names(domains)[-1], facts.ramp_of(alias), effective.id.namespace
-        service = facts.ramps.service_of(ramp)
+        service, ramp_name = facts.ramps.service_of(ramp), facts.ramps.full_name(ramp, domains)
         # HTTPS_PROXY names the ramp of the Pod's own namespace.
         by_connect = takes_connect(alias, effective, facts.inside[service]) and (
             ramp == facts.policy.of(alias.id.namespace).ramp
@@ -211,15 +208,13 @@ class AliasReconciler:
                 ways.append("from Pods that link it")
         if not steered and (other := points_at(facts, alias)):
             cause = f"its externalName is the ramp {other}, and the policy gives {owner} the ramp {ramp}"
-            verdict = Readiness(
-                "WrongRamp", f"{cause}; set externalName to {service.long_names(domains)[-1]}"
-            )
+            verdict = Readiness("WrongRamp", f"{cause}; set externalName to {ramp_name}")
         elif not steered and ways:
             verdict = verdict.noting(f"it is reached as {real_name}, only {' or '.join(ways)}: {not_steered}")
         elif not steered:
             verdict = Readiness(
                 "DnsNotSteered",
-                f"{not_steered}; set externalName to {service.long_names(domains)[-1]} "
+                f"{not_steered}; set externalName to {ramp_name} "
                 f"and egress-proxy/target to {alias.target}, or have CoreDNS import the snippet",
             )
         elif self._autopath:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from egress_proxy.model.aliases.alias import Alias, Port, Protocol
 from egress_proxy.model.aliases.table import Table
 from egress_proxy.model.callers import Caller, Pods, Scope
-from egress_proxy.model.names import AliasId, covers, is_address, is_local_name
+from egress_proxy.model.names import AliasId, covers, is_public_name
 from egress_proxy.model.policy.guard import Address, Range, forms, objection, parse_address
 from egress_proxy.model.policy.policy import Policy
 from egress_proxy.model.ramps import DEFAULT_RAMP, Ramps, Steering, placement_of
@@ -250,7 +250,7 @@ class Facts:
         if not (exported := self.table.followed(alias)).intercept:
             return
         host, domains = exported.real_name, self.table.domains
-        if is_address(host) or is_local_name(host, domains):
+        if not is_public_name(host, domains):
             cause = f"egress-proxy/intercept: {host} is no public name"
             raise Refusal(
                 Result.BAD_ALIAS, cause, "set egress-proxy/server-name to the one that clients call"

@@ -65,6 +65,10 @@ def is_local_name(name: str, domains: Sequence[str]) -> bool:
     return "." not in name or name.endswith(".localhost") or is_cluster_name(name, domains)
 
 
+def is_public_name(host: str, domains: Sequence[str]) -> bool:
+    return not (is_address(host) or is_local_name(host, domains))
+
+
 def is_cluster_name(name: str, domains: Sequence[str]) -> bool:
     zones = tuple(f".{zone}" for zone in ("svc", *domains))
     return name == "kubernetes.default" or f".{name}".endswith(zones)

@@ -1,6 +1,6 @@
 """The ramps of one installation: their names, and which of them DNS leads each namespace to."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from egress_proxy.model.names import LABEL, AliasId, quote
@@ -35,6 +35,10 @@ class Ramps(NamedTuple):
 
     def service_of(self, ramp: str) -> AliasId:
         return AliasId(self.namespace, object_name(self.service, ramp))
+
+    def full_name(self, ramp: str, domains: Sequence[str]) -> str:
+        """Of its Service, as an externalName needs it."""
+        return self.service_of(ramp).long_names(domains)[-1]
 
     def account_of(self, ramp: str) -> str:
         """Its ServiceAccount, as NAMESPACE:NAME."""

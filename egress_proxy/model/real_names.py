@@ -3,7 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from egress_proxy.model.names import AliasId, covers, is_address, is_local_name, parse_pattern, quote
+from egress_proxy.model.names import (
+    AliasId,
+    covers,
+    is_address,
+    is_local_name,
+    is_public_name,
+    parse_pattern,
+    quote,
+)
 
 MAX_HOSTS = 256  # each takes 2 to 3.5 KB of a Secret's 1 MiB
 MAX_FOR_A_NAMESPACE = 32  # of those under a pattern, which tenants choose
@@ -16,7 +24,7 @@ class RealNames(NamedTuple):
     issuers: Mapping[str, str] = {}  # the serial number of each host's intermediate
 
     def lists(self, host: str, domains: Sequence[str]) -> bool:
-        return covers(self.listed, host) and not (is_address(host) or is_local_name(host, domains))
+        return covers(self.listed, host) and is_public_name(host, domains)
 
 
 class RealName(NamedTuple):

@@ -85,8 +85,9 @@ class Injection(NamedTuple):
 
 def patch(spec: Json, injection: Injection, config_map: str) -> list[Json]:
     """The JSON patch for a Pod that is being created."""
-    entries = _host_aliases(injection.links, _pinned(spec))
-    variables = injection.variables(_pinned(spec) | _pinned({"hostAliases": entries}))
+    own = spec.get("hostAliases") or []
+    entries = _host_aliases(injection.links, _pinned(own))
+    variables = injection.variables(_pinned(own + entries))
     changes = [
         change
         for path, each in injection.containers(spec)
@@ -111,7 +112,7 @@ def _host_aliases(links: Sequence[Link], pinned: Collection[str]) -> list[Json]:
 def patch_ephemeral(spec: Json, before: Json, injection: Injection) -> list[Json]:
     """The JSON patch for an injected Pod's new ephemeral containers. No others may change."""
     old = {each["name"] for each in before.get("ephemeralContainers") or ()}
-    variables = injection.variables(_pinned(spec))
+    variables = injection.variables(_pinned(spec.get("hostAliases") or ()))
     return [
         change
         for path, each in injection.containers(spec, "ephemeralContainers")
@@ -124,12 +125,12 @@ def has_volume(spec: Json) -> bool:
     return any(volume.get("name") == VOLUME for volume in spec.get("volumes") or ())
 
 
-def _pinned(spec: Json) -> dict[str, set[str]]:
+def _pinned(host_aliases: Sequence[Json]) -> dict[str, set[str]]:
     """The addresses that hostAliases give each name."""
     pinned: dict[str, set[str]] = {}
-    for each in spec.get("hostAliases") or ():
+    for each in host_aliases:
         for name in each.get("hostnames") or ():
-            pinned.setdefault(name, set()).add(each.get("ip"))
+            pinned.setdefault(name, set()).add(each.get("ip", ""))
     return pinned
 
 

@@ -17,7 +17,7 @@ def proxy_variables(facts: Facts, ramp: str, direct: Direct) -> dict[str, str]:
     service = facts.service_of(ramp)
     if not (service and service.connect_port):
         return {}
-    url = f"http://{facts.ramps.service_of(ramp).long_names(facts.table.domains)[-1]}:{service.connect_port}"
+    url = f"http://{facts.ramps.full_name(ramp, facts.table.domains)}:{service.connect_port}"
     variables = dict.fromkeys((DIRECT, *NO_PROXY), ",".join(direct.entries))
     variables |= {"HTTPS_PROXY": url, "https_proxy": url}
     if direct.grpc_only:

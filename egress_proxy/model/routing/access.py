@@ -39,7 +39,7 @@ def check_ramp(facts: Facts, namespace: str) -> None:
     """Raises Refusal if the namespace's traffic must leave from another ramp, even under `report`."""
     if not facts.serves(facts.ramp_name, namespace):
         ramp = facts.policy.of(namespace).ramp
-        service = facts.ramps.service_of(ramp).long_names(facts.table.domains)[-1]
+        service = facts.ramps.full_name(ramp, facts.table.domains)
         cause = f"the policy gives {namespace} the ramp {ramp}, and this is {facts.ramp_name}"
         raise Refusal(Result.WRONG_RAMP, cause, f"lead the client to {service}")
 

@@ -16,6 +16,11 @@ from egress_proxy.model.status.steering import points_at
 STEP = 300.0
 
 
+def placed_apart(facts: Facts) -> set[str]:
+    """Each namespace that the policy or the record names, and OTHERS for the rest."""
+    return {OTHERS, *facts.policy.namespaces, *facts.steering}
+
+
 def next_steering(
     facts: Facts,
     now: float,
@@ -46,7 +51,7 @@ def next_steering(
         others.pop(wanted, None)
         return Placement(wanted, others | {before.steered: now + STEP})
 
-    every = {name: placed(name) for name in sorted({OTHERS, *facts.policy.namespaces, *facts.steering})}
+    every = {name: placed(name) for name in sorted(placed_apart(facts))}
     return {name: each for name, each in every.items() if name == OTHERS or each != every[OTHERS]}
 
 
@@ -55,7 +60,5 @@ def ramp_note(facts: Facts, alias: Alias) -> str:
     ramp, steered = facts.ramp_of(alias), facts.steered_to(facts.table.followed(alias).id.namespace)
     notes = [f"its ramp is {ramp}" + f", and it is still moving from {steered}" * (steered != ramp)]
     if points_at(facts, alias) not in (None, ramp):
-        notes.append(
-            f"set externalName to {facts.ramps.service_of(ramp).long_names(facts.table.domains)[-1]}"
-        )
+        notes.append(f"set externalName to {facts.ramps.full_name(ramp, facts.table.domains)}")
     return "; ".join([*notes, "recreate any Pod that got a link to it, or proxy-env, while it had another"])
